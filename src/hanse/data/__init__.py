@@ -1,0 +1,1 @@
+"""A site's data: from its file to rows that a model can take."""

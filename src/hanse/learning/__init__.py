@@ -1,0 +1,1 @@
+"""The mathematics of fitting: exact fits, local training and server optimisers."""

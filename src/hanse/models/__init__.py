@@ -1,0 +1,1 @@
+"""Architectures, tasks with their metrics, and the saved model."""

@@ -1,0 +1,1 @@
+"""Sums over sites that show no single site's part."""
