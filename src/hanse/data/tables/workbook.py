@@ -1,0 +1,114 @@
+"""Excel and OpenDocument workbooks."""
+
+import zipfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
+
+from hanse.data.tables.grid import Grid
+from hanse.data.tables.header import Row, filled, find_header, no_header
+from hanse.data.tables.layout import lay_out
+from hanse.data.tables.limits import MOST_SHEET_CELLS, MOST_UNZIPPED_BYTES, check_shape
+from hanse.data.tables.reading import Reading
+from hanse.data.tables.spellings import cell_text
+from hanse.data.tables.table import Contents
+from hanse.errors import InputError, listed
+from hanse.names import name_key
+
+SUFFIXES = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+
+
+def read_workbook(path: Path, reading: Reading) -> Contents:
+    try:
+        _check_size(path)
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            sheets = {name: _grid(book.get_sheet_by_name(name)) for name in _sheet_names(book, reading.sheet)}
+    except PasswordError:
+        raise InputError("The workbook is protected by a password. Save a copy without one.") from None
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(
+            "The file is damaged, protected by a password or not a workbook. Save it again as .xlsx.",
+            evidence=str(error),
+        ) from None
+    grids = {name: grid for name, grid in sheets.items() if grid and grid.top}
+    if not grids:
+        raise InputError("The sheet is empty." if reading.sheet else "The workbook is empty.")
+    contents = lay_out(grids[_data_sheet(grids, reading)], reading)
+    if len(grids) > 1:
+        note = f"Read the one sheet of {len(grids)} that holds the table. Set data.sheet to read another."
+        return replace(contents, notes=(note, *contents.notes))
+    return contents
+
+
+def _check_size(path: Path) -> None:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MOST_UNZIPPED_BYTES:
+                raise InputError(
+                    f"The workbook unzips to more than {MOST_UNZIPPED_BYTES:,} bytes, which is the limit. "
+                    "Save the table as CSV."
+                )
+
+
+def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:
+    sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
+    names = [sheet.name for sheet in sheets]
+    if wanted is None:
+        return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    if (
+        found := [wanted]
+        if wanted in names
+        else [name for name in names if name_key(name) == name_key(wanted)]
+    ):
+        return found
+    raise InputError(
+        f"The workbook has no sheet '{wanted}', which data.sheet names.", evidence=f"it has {listed(names)}"
+    )
+
+
+def _grid(sheet: CalamineSheet) -> Grid | None:
+    if sheet.start is None:
+        return None
+    check_shape(sheet.height, sheet.width, MOST_SHEET_CELLS)
+    columns = zip(*sheet.to_python(empty_as_none=True), strict=True)
+    cells = pl.DataFrame(
+        [
+            pl.Series(str(place), list(map(cell_text, column)), pl.String)
+            for place, column in enumerate(columns)
+        ]
+    )
+    return Grid(cells, np.arange(cells.height) + sheet.start[0] + 1, np.full(cells.height, cells.width))
+
+
+def _data_sheet(grids: dict[str, Grid], reading: Reading) -> str:
+    if len(grids) == 1:
+        return next(iter(grids))
+    fits = {name: _fit(grid.top, reading) for name, grid in grids.items()}
+    best = max(fits, key=lambda name: (fits[name], len(grids[name].used)))
+    if reading.expect and not reading.columns and not fits[best][0]:
+        raise no_header([row for grid in grids.values() for row in grid.top[:5]], reading)
+    rivals = [name for name in fits if fits[name] == fits[best]]
+    if len(rivals) > 1:
+        raise InputError(
+            "Several sheets could hold the table. Name one in data.sheet.",
+            evidence=f"they are {listed(rivals)}",
+        )
+    return best
+
+
+def _fit(top: list[Row], reading: Reading) -> tuple[int, bool, int]:
+    header = find_header(top, reading)
+    widest = max(map(filled, top))
+    if header and header.index + 1 < len(top):
+        return header.matches, True, header.width
+    return 0, widest == len(reading.columns), widest
