@@ -48,9 +48,10 @@ def _utf8_lines(data: bytes, encoding: str | None) -> bytes:
         except UnicodeError as error:
             cause = f"The file is not {encoding or 'UTF-8'} text. {_SAVE_AS_UTF8}"
             raise InputError(cause, evidence=str(error)) from None
-    data = data.rstrip(b"\0\x1a")
+    # Old export programs pad fields with NUL, and end the file with Ctrl-Z.
+    data = data.removesuffix(b"\x1a")
     if b"\0" in data:
-        raise InputError(f"The file is not plain text. {_SAVE_AS_UTF8}")
+        data = data.replace(b"\0", b"")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data if data.endswith(b"\n") else data + b"\n"
@@ -60,9 +61,8 @@ def _fit(top: bytes, separator: str, reading: Reading) -> tuple[int, bool, int]:
     """How well a separator splits the first lines: into the wanted names, and into rows of one width."""
     if separator.encode() not in top:
         # It would leave one column, whose cells may hold decimal commas.
-        lines = [[line.strip()] for line in top.decode().split("\n") if line]
-        header = find_header(lines[:1], reading) if reading.expect else None
-        return (header.matches, False, len(lines)) if header else (0, False, 0)
+        header = find_header([[top.decode().strip().partition("\n")[0].strip('" ')]], reading)
+        return header.matches if header else 0, len(reading.columns) == 1, -1
     cells, widths, _ = split_fields(top, separator)
     texts = cells.fill_null("").str.strip_chars().to_list()
     rows = [texts[end - width : end] for end, width in zip(np.cumsum(widths), widths, strict=True)]

@@ -31,6 +31,8 @@ def split_regular(data: bytes, separator: str, width: int) -> Grid | None:
         return None
     if cells.height != lines:
         return None
+    if lines < 1000 * cells.n_chunks():
+        cells = cells.rechunk()  # wide files come in chunks of a few rows, and each chunk costs time
     widths = np.full(lines, width, dtype=np.int64)
     # polars pads short rows, so rows that end in an empty cell are counted again.
     doubtful = cells.to_series(width - 1).is_null().arg_true()

@@ -9,6 +9,7 @@ import polars as pl
 from hanse.arrays import Flags, Integers
 from hanse.data.tables.header import Row
 from hanse.data.tables.limits import TOP_ROWS
+from hanse.data.tables.spellings import shown_text
 
 
 @dataclass
@@ -20,7 +21,10 @@ class Grid:
     @cached_property
     def used(self) -> Integers:
         """The rows that are not blank."""
-        return np.flatnonzero(~self.rows_like([""] * self.cells.width))
+        # Spreadsheets can export a million rows of bare separators, which this clears cheaply.
+        filled = self.cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series().to_numpy()
+        rows = np.flatnonzero(filled)
+        return rows[~self.are_like([""] * self.cells.width, rows)]
 
     @cached_property
     def top(self) -> list[Row]:
@@ -28,17 +32,18 @@ class Grid:
         return [self.row(index) for index in self.used[:TOP_ROWS]]
 
     def row(self, index: int) -> Row:
-        return [(cell or "").strip() for cell in self.cells.row(int(index))]
+        return [shown_text(cell or "") for cell in self.cells.row(int(index))]
 
-    def rows_like(self, row: Row) -> Flags:
-        """Which rows hold these cells, whatever their case and padding."""
+    def are_like(self, row: Row, rows: Integers) -> Flags:
+        """Which of `rows` hold these cells, whatever their case and padding."""
+        wanted = _bare(pl.Series(row))
         # One column rules out nearly all rows, so the others are hardly read.
         probe = row.index(max(row, key=len))
-        alike = _bare(self.cells.to_series(probe)).eq(_bare(pl.Series([row[probe]]))).to_numpy(writable=True)
-        if alike.any():
-            rest = _bare(pl.concat(self.cells.filter(alike).get_columns(), rechunk=True))
-            wanted = _bare(pl.Series(row)).gather(np.arange(len(row)).repeat(np.count_nonzero(alike)))
-            alike[alike.copy()] = (rest == wanted).to_numpy().reshape(len(row), -1).all(axis=0)
+        alike: Flags = (_bare(self.cells.to_series(probe)) == wanted[probe]).to_numpy()[rows]
+        if count := np.count_nonzero(alike):
+            found = _bare(pl.concat(self.cells[rows[alike]].get_columns(), rechunk=True))
+            same = found == wanted.gather(np.arange(len(row)).repeat(count))
+            alike[np.flatnonzero(alike)] = same.to_numpy().reshape(len(row), count).all(axis=0)
         return alike
 
 

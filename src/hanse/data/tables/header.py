@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from hanse.data.tables.limits import MOST_NAME_LENGTH
 from hanse.data.tables.reading import Reading
 from hanse.data.tables.spellings import is_value
 from hanse.errors import InputError, did_you_mean, listed
@@ -49,9 +50,10 @@ def no_header(top: Sequence[Row], reading: Reading) -> InputError:
 
 
 def is_title(row: Row, width: int) -> bool:
-    """Whether a row above a table of this width is a title or a detail such as 'Exported, 5 May'."""
+    """Whether a row beside a table of this width is a title, or a detail such as 'Exported, 5 May'."""
     cells = [cell for cell in row if cell]
-    return len(cells) <= min(2, width // 2) and not (cells and is_value(cells[0]))
+    is_short = len(cells) == 1 or cells == row[:2]
+    return is_short and 2 * len(cells) <= width and not is_value(cells[0])
 
 
 def filled(row: Row) -> int:
@@ -64,7 +66,10 @@ def _words(row: Row) -> int:
 
 def _matched(row: Row, wanted: set[str]) -> dict[str, int]:
     """The place of each wanted name. Numbers are their own keys, which saves most of the work."""
-    keys = (cell if cell.lstrip("-").replace(".", "").isdecimal() else name_key(cell[:1000]) for cell in row)
+    keys = (
+        cell if cell.lstrip("-").replace(".", "").isdecimal() else name_key(cell[:MOST_NAME_LENGTH])
+        for cell in row
+    )
     return {key: place for place, key in enumerate(keys) if key in wanted}
 
 
@@ -73,16 +78,19 @@ def _is_data(top: Sequence[Row], index: int, matched: dict[str, int]) -> bool:
     row = top[index]
     if sum(not is_value(name) for name in matched) > 1:
         return False
+    below = [other for other in top[index + 1 :] if other != row]
+    for name, place in matched.items():
+        cells = [cell for other in below for cell in other[place : place + 1] if cell]
+        if not is_value(name) and 2 * sum(map(is_value, cells)) > len(cells):
+            return False  # a word over numbers is no label
     values = [cell for cell in row if is_value(cell)]
     if 2 * len(values) >= filled(row) and not _is_series(values):
         return True
-    recurs = any(
-        other != row and other[place : place + 1] == [row[place]]
-        for place in matched.values()
-        for other in top[index + 1 :]
-    )
-    follows_full_row = any(filled(other) >= filled(row) for other in top[:index])
-    return bool(values) + recurs + follows_full_row > 1
+    recurs = any(cell and cell == twin for other in below for cell, twin in zip(row, other, strict=False))
+    like_the_rest = recurs or not any(is_value(cell) for other in top for cell in other)
+    # A header may leave one cell empty, above the row labels.
+    follows_full_row = any(filled(other) >= max(2, filled(row) - 1) for other in top[:index])
+    return bool(values) + like_the_rest + follows_full_row > 1
 
 
 def _is_series(values: Row) -> bool:
@@ -96,7 +104,7 @@ def _is_series(values: Row) -> bool:
 def _header_by_shape(top: Sequence[Row]) -> Header | None:
     """With no name to look for: the fullest row of words above the first row that holds values."""
     widest = max(map(filled, top), default=0)
-    wordy = []
+    wordy: list[Header] = []
     for index, row in enumerate(top):
         if 2 * filled(row) > widest:
             values = [cell for cell in row if is_value(cell)]

@@ -8,6 +8,7 @@ import numpy as np
 from hanse.arrays import Integers
 from hanse.data.tables.grid import Grid
 from hanse.data.tables.header import Row, filled, find_header, is_title, no_header
+from hanse.data.tables.limits import MOST_NAME_LENGTH
 from hanse.data.tables.reading import Reading
 from hanse.data.tables.spellings import MISSING, is_value
 from hanse.data.tables.table import Contents, is_blank
@@ -26,11 +27,15 @@ def lay_out(grid: Grid, reading: Reading) -> Contents:
     skipped: dict[str, Integers] = {}
     if header:
         names = grid.top[header.index][: grid.widths[grid.used[header.index]]]
+        if max(map(len, names)) > MOST_NAME_LENGTH:
+            raise InputError(
+                f"A column name has more than {MOST_NAME_LENGTH:,} characters, which is the limit."
+            )
         skipped["above the header"], rows = grid.used[: header.index], grid.used[header.index + 1 :]
-        repeats = grid.rows_like(grid.top[header.index])[rows]
+        repeats = grid.are_like(grid.top[header.index], rows)
         skipped["repeating the header"], rows = rows[repeats], rows[~repeats]
         if len(rows) and _is_units(grid.row(rows[0]), grid.top[header.index + 2 :][:30]):
-            units = grid.rows_like(grid.row(rows[0]))[rows]
+            units = grid.are_like(grid.row(rows[0]), rows)
             skipped["of units or descriptions"], rows = rows[units], rows[~units]
     else:
         names = list(reading.columns)

@@ -11,6 +11,7 @@ from hanse.data.tables.reading import Mark
 from hanse.data.tables.spellings import AMBIGUOUS, NUMBER, PLAIN_CHARACTERS
 
 _SAMPLE_CELLS = 20_000
+_HAS_MARK = "[.,\uff0c\uff0e]"
 _CELL = pl.first()
 _FITS = {mark: _CELL.str.contains(f"^{pattern}$") for mark, pattern in NUMBER.items()}
 # Typed cells are written with an exponent, and say nothing of how the text beside them was typed.
@@ -29,6 +30,8 @@ class DecimalMarks:
     def shown(self) -> Mark | None:
         """The mark that cells from all over the file show."""
         texts = [column for column in self.columns if column.dtype == pl.String]
+        if not texts:
+            return None
         step = 1 + sum(map(len, texts)) // _SAMPLE_CELLS
         rows = pl.DataFrame({str(index): text for index, text in enumerate(texts)}).gather_every(step)
         return _clear_winner(_votes(plain(pl.concat(rows.get_columns(), rechunk=True))))
@@ -38,8 +41,9 @@ class DecimalMarks:
         votes = _votes(cells)
         if any(votes.values()):
             return _clear_winner(votes) or self.stated
-        if self.shown is None and self.comma_separated and not cells.str.contains(",", literal=True).any():
-            return "."
+        if self.comma_separated and not cells.str.contains(",", literal=True).any():
+            # Commas elsewhere in such a file may be lists of codes, so they do not overrule its points.
+            return self.stated if self.shown == "," else "."
         return self.shown or self.stated
 
 
@@ -69,21 +73,19 @@ def standard_numerals(cells: pl.Series, mark: Mark | None) -> pl.Series:
 
 def read_numbers(cells: pl.Series, marks: DecimalMarks) -> tuple[Floats, Mark | None]:
     """The numbers in a text column, NaN elsewhere, and the mark that they were read with."""
-    mark = marks.shown
-    cast = _quick_cast(cells, mark)
-    if mark and cast.null_count() == cells.null_count():
-        return cast.to_numpy(), mark
-    failed = cast.is_null() & cells.str.contains(r"\d")
-    if not mark or cells.filter(failed).str.contains("[.,\uff0c\uff0e]").any():
-        # The column may overrule the file, and then a cast that succeeded may be wrong.
-        marked = cells.str.contains("[.,\uff0c\uff0e]")
-        if marked.any():
-            mark = marks.of_column(plain(cells.filter(marked)))
-        if mark != (marks.shown or "."):
-            failed |= marked
-    rows = failed.arg_true()
+    cast = _quick_cast(cells, marks.shown)
+    if cast.null_count() == cells.null_count():
+        return cast.to_numpy(), marks.shown
+    rows = (cast.is_null() & cells.is_not_null()).arg_true()
+    rows = rows.filter(cells.gather(rows).str.contains(r"\d"))
     if rows.is_empty():
-        return cast.to_numpy(), mark
+        return cast.to_numpy(), marks.shown
+    mark = marks.shown
+    if cells.gather(rows).str.contains(_HAS_MARK).any():
+        marked = cells.str.contains(_HAS_MARK).arg_true()
+        mark = marks.of_column(plain(cells.gather(marked)))
+        if mark != marks.shown:  # the column overrules the file, so a cast that succeeded may be wrong
+            rows = pl.concat([rows, marked]).unique()
     values = np.array(cast.to_numpy())
     numerals = standard_numerals(plain(cells.gather(rows)), mark)
     values[rows.to_numpy()] = numerals.cast(pl.Float64, strict=False).to_numpy()
@@ -91,11 +93,13 @@ def read_numbers(cells: pl.Series, marks: DecimalMarks) -> tuple[Floats, Mark | 
 
 
 def _quick_cast(cells: pl.Series, mark: Mark | None) -> pl.Series:
-    if (cells[0] or "").startswith(" "):
-        cells = cells.str.strip_chars()
+    """The cells that need no clean-up, given the file's mark. With none, those are whole numbers."""
+    numerals = _CELL.str.strip_chars() if (cells[0] or "").startswith(" ") else _CELL
     if mark == ",":
-        cells = cells.str.replace_many({",": ".", ".": "!"})
-    return cells.cast(pl.Float64, strict=False)
+        numerals = numerals.str.replace_many({",": ".", ".": "!"})
+    elif mark is None:
+        numerals = numerals.cast(pl.Int64, strict=False)
+    return cells.to_frame().select(numerals.cast(pl.Float64, strict=False)).to_series()
 
 
 def _votes(cells: pl.Series) -> dict[Mark, int]:

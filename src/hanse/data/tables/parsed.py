@@ -105,8 +105,10 @@ def _kind_with_words(words: pl.Series, numbers: int) -> Kind:
     if weight * int(sample.str.contains(DATE).sum()) >= half:
         return "dates"
     unread = int(sample.str.contains(f"^(?:{ANY_NUMBER}|[+-]?inf(?:inity)?)$").sum())
-    units = sample.filter(sample.str.contains(WITH_UNIT)).str.replace(f" ?{ANY_NUMBER} ?", "")
+    units = sample.filter(sample.str.contains(WITH_UNIT)).str.replace(" ?[0-9.,+-][0-9.,' ]*", "")
     same_unit = max(units.unique_counts(), default=0)
+    if 2 * same_unit <= len(sample):
+        same_unit = 0  # grades such as 2a and 3b
     return "faulty numbers" if numbers + weight * (unread + same_unit) > half else "text"
 
 

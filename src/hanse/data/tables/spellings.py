@@ -2,6 +2,9 @@
 
 import datetime
 import re
+from decimal import Decimal
+
+import numpy as np
 
 from hanse.data.tables.reading import Mark
 
@@ -31,9 +34,10 @@ ANY_NUMBER = f"(?:{NUMBER['.']}|{NUMBER[',']})"
 AMBIGUOUS = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}$"
 WITH_UNIT = rf"^(?:-?(?:[$€£¥₹]|eur|usd|chf|gbp) ?{ANY_NUMBER}|{ANY_NUMBER} ?[a-zµμ%‰°$€£¥₹].{{0,15}})$"
 
-_MONTH = (
-    r"(?:jan|ene|gen|f[eé][bv]|m[aä]r|a[pvb]r|ma[yig]|mei|ju[nil]|giu|lug|aug|ao[uû]|ago|se[pt]|o[ckut]t"
-    r"|nov|d[eéi][cz])[a-zéû]{0,7}\.?"
+_MONTH = (  # in English, German and French
+    r"(?:jan(?:uary?|v|vier)?|feb(?:ruary?)?|févr?(?:ier)?|mar(?:ch|s)?|mär?z?|mrz|a[pv]r(?:il)?|ma[yi]"
+    r"|jun[ei]?|juin|jul[yi]?|juil(?:let)?|aug(?:ust)?|août|sept?(?:ember|embre)?|o[ck]t(?:ober|obre)?"
+    r"|nov(?:ember|embre)?|d[eé][cz](?:ember|embre)?)\.?"
 )
 _DAY = r"\d{1,2}(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?:\d{4}|\d{2})"
@@ -58,10 +62,15 @@ def is_value(cell: str) -> bool:
     return len(cell) < 100 and bool(_VALUE.match(cell.translate(_TO_PLAIN).lower()))
 
 
+def shown_text(cell: str) -> str:
+    """A cell as a reader of the file sees it: without padding, or the exponent that `cell_text` adds."""
+    return cell[:-2] if cell.endswith("e0") and is_value(cell) else cell.strip()
+
+
 def cell_text(cell: object) -> str | None:
     """A typed cell as text. A fraction gets an exponent, so that its point is never a thousands mark."""
-    if isinstance(cell, float):
-        text = repr(float(cell)).removesuffix(".0")
+    if isinstance(cell, float | np.floating | Decimal):
+        text = str(cell).lower().removesuffix(".0")
         return text + "e0" if "." in text and "e" not in text else text
     if isinstance(cell, datetime.timedelta):
         return f"{datetime.datetime.min + abs(cell):%H:%M:%S}"
