@@ -41,6 +41,7 @@ SAME_TABLE = {
     "total": PLAIN + "Total,161,152.75,\n",
     "footnote": PLAIN + "\nSource: the ward's records\n",
     "nul padding": PLAIN.replace("no", "no\0\0") + "\x1a",
+    "markdown fence": f"```csv\n{PLAIN}```\n",
     "utf-8 with a mark": PLAIN.encode("utf-8-sig"),
     "utf-16": PLAIN.replace(",", "\t").encode("utf-16"),
 }

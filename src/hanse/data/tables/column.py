@@ -82,7 +82,7 @@ class Column:
             )
         if self.kind == "text":
             return "holds text, not numbers. List it in data.categorical or data.ignore."
-        if abs(value) > LARGEST:
+        if abs(value) > LARGEST or cell.lstrip("+-") in ("inf", "infinity"):
             return "holds a number that is infinite or too large. Correct it, or list it in data.missing."
         if re.match(AMBIGUOUS, cell):
             return (

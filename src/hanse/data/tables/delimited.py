@@ -54,6 +54,8 @@ def _utf8_lines(data: bytes, encoding: str | None) -> bytes:
         data = data.replace(b"\0", b"")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    # A table pasted from Markdown keeps its closing fence. The opening one passes for a title.
+    data = data.removesuffix(b"```\n").removesuffix(b"```")
     return data if data.endswith(b"\n") else data + b"\n"
 
 

@@ -33,8 +33,9 @@ class DecimalMarks:
         if not texts:
             return None
         step = 1 + sum(map(len, texts)) // _SAMPLE_CELLS
-        rows = pl.DataFrame({str(index): text for index, text in enumerate(texts)}).gather_every(step)
-        return _clear_winner(_votes(plain(pl.concat(rows.get_columns(), rechunk=True))))
+        rows = pl.Series(np.arange(0, len(texts[0]), step, dtype=np.uint32))
+        sample = [cell for text in texts for cell in text[rows].to_list()]
+        return _clear_winner(_votes(plain(pl.Series(sample, dtype=pl.String))))
 
     def of_column(self, cells: pl.Series) -> Mark | None:
         """The mark that settles cells such as 1,234 among these plain cells."""
