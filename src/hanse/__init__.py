@@ -1,1 +1,31 @@
 """Federated learning for hospital and research consortia."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from hanse.errors import HanseError, InputError
+from hanse.version import VERSION
+
+if TYPE_CHECKING:
+    from hanse.models.saved import TrainedModel, load_model
+    from hanse.report.result import Result
+    from hanse.simulation.simulate import simulate
+    from hanse.study.study import Study
+
+__all__ = ["HanseError", "InputError", "Result", "Study", "TrainedModel", "load_model", "simulate"]
+__version__ = VERSION
+
+# Imported on first use, so that `hanse --help` waits for no numerical library.
+_HOMES = {
+    "Result": "hanse.report.result",
+    "Study": "hanse.study.study",
+    "TrainedModel": "hanse.models.saved",
+    "load_model": "hanse.models.saved",
+    "simulate": "hanse.simulation.simulate",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'hanse' has no attribute '{name}'")
+    return getattr(importlib.import_module(_HOMES[name]), name)

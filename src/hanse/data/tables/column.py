@@ -87,7 +87,7 @@ class Column:
         if re.match(AMBIGUOUS, cell):
             return (
                 "holds numbers whose point or comma could be a decimal mark or a thousands mark. "
-                'Set data.decimal to "." or ",".'
+                'Give the file a `decimal`, "." or ",".'
             )
         if re.match(WITH_UNIT, cell):
             return f"holds numbers with a unit or sign typed beside them. Remove it, {_ADVICE}"

@@ -19,7 +19,7 @@ from hanse.errors import InputError
 _SEPARATORS = "\t;|,"  # the comma loses ties, because it is also a decimal mark
 _DECLARATION = re.compile(rb'"?sep=([\t;|,])"?[\t;|, ]*(?=\n)', re.IGNORECASE)
 _TOP = re.compile(rb"(?:\n*[^\n]+\n){1,%d}" % TOP_ROWS)
-_SAVE_AS_UTF8 = 'Save it as "CSV UTF-8", or set data.encoding to its encoding, such as "cp1252".'
+_SAVE_AS_UTF8 = 'Save it as "CSV UTF-8", or give the file an `encoding`, such as "cp1252".'
 
 
 def read_delimited(path: Path, reading: Reading) -> Contents:
@@ -44,7 +44,7 @@ def _utf8_lines(data: bytes, encoding: str | None) -> bytes:
             # JSON's rule suits tables too: UTF-8, unless the first bytes mark UTF-16.
             data = data.decode(encoding or json.detect_encoding(data)).removeprefix("\ufeff").encode()
         except LookupError:
-            raise InputError(f"data.encoding names an unknown encoding, '{encoding}'.") from None
+            raise InputError(f"The file's `encoding` names an unknown encoding, '{encoding}'.") from None
         except UnicodeError as error:
             cause = f"The file is not {encoding or 'UTF-8'} text. {_SAVE_AS_UTF8}"
             raise InputError(cause, evidence=str(error)) from None

@@ -66,7 +66,7 @@ def read_workbook(path: Path, reading: Reading) -> Contents:
         raise InputError("The sheet is empty." if reading.sheet else "The workbook is empty.")
     contents = lay_out(grids[_data_sheet(grids, reading)], reading)
     if len(grids) > 1:
-        note = f"Read the one sheet of {len(grids)} that holds the table. Set data.sheet to read another."
+        note = f"Read the one sheet of {len(grids)} that holds the table. Give the file a `sheet` to read another."
         return replace(contents, notes=(note, *contents.notes))
     return contents
 
@@ -92,9 +92,7 @@ def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:
         else [name for name in names if name_key(name) == name_key(wanted)]
     ):
         return found
-    raise InputError(
-        f"The workbook has no sheet '{wanted}', which data.sheet names.", evidence=f"it has {listed(names)}"
-    )
+    raise InputError(f"The workbook has no sheet '{wanted}'.", evidence=f"it has {listed(names)}")
 
 
 def _grid(book: CalamineWorkbook, name: str) -> Grid | None:
@@ -129,7 +127,7 @@ def _data_sheet(grids: dict[str, Grid], reading: Reading) -> str:
     rivals = [name for name, fit in fits.items() if fit.rivals(best)]
     if len(rivals) > 1:
         raise InputError(
-            "Several sheets could hold the table. Name one in data.sheet.",
+            "Several sheets could hold the table. Name one as the file's `sheet`.",
             evidence=f"they are {listed(rivals)}",
         )
     return rivals[0]

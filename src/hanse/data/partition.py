@@ -1,0 +1,38 @@
+"""Making sites from one file, for a simulation."""
+
+import numpy as np
+
+from hanse.arrays import Integers
+from hanse.data.sample import Sample
+from hanse.errors import InputError
+from hanse.names import label_order
+from hanse.seeds import generator
+
+MOST_SITES = 100_000
+
+
+def by_column(sample: Sample, column: str) -> dict[str, Sample]:
+    labels = sample.table.column(column).labels()
+    if np.any(labels.codes < 0):
+        raise InputError(
+            f"Some rows have no '{column}', so no site.", evidence=sample.first_row(labels.codes < 0)
+        )
+    if len(labels.keys) > min(MOST_SITES, max(len(sample) // 2, 1)):
+        raise InputError(
+            f"Column '{column}' has {len(labels.keys):,} different values, too many to be sites."
+        )
+    parts = dict(zip(labels.texts, _grouped(sample, labels.codes, len(labels.keys)), strict=True))
+    return {name: parts[name] for name in sorted(parts, key=label_order) if len(parts[name])}
+
+
+def at_random(sample: Sample, names: list[str], seed: int) -> dict[str, Sample]:
+    """Equal numbers of people. A person's rows go to one site."""
+    subjects = sample.subjects
+    sites = generator(seed, "partition").permutation(subjects.total) % len(names)
+    owners = sites if subjects.codes is None else sites[subjects.codes]
+    return dict(zip(names, _grouped(sample, owners, len(names)), strict=True))
+
+
+def _grouped(sample: Sample, owners: Integers, count: int) -> list[Sample]:
+    ends = np.cumsum(np.bincount(owners, minlength=count))
+    return [sample.take(rows) for rows in np.split(np.argsort(owners, kind="stable"), ends[:-1])]

@@ -1,0 +1,83 @@
+"""Inputs that are ready for a model: arrays, tensors or a torch Dataset. Torch itself is not imported."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hanse.arrays import Array, Integers
+from hanse.errors import InputError
+from hanse.study.code import running_users_code
+
+
+@dataclass(frozen=True)
+class Tensors:
+    """Some rows of a source that is shared, never copied. A Dataset is read a batch at a time."""
+
+    fetch: Callable[[Integers], Array]
+    rows: Integers
+    row_shape: tuple[int, ...]
+    dtype: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Integers | slice) -> Array:
+        return self.fetch(self.rows[rows])
+
+    def take(self, rows: Integers) -> "Tensors":
+        return Tensors(self.fetch, self.rows[rows], self.row_shape, self.dtype)
+
+
+def join_inputs(parts: Sequence[Array | Tensors]) -> Array | Tensors:
+    first = parts[0]
+    if not isinstance(first, Tensors):
+        return np.concatenate([part[:] for part in parts])
+    starts = np.cumsum([0, *map(len, parts)])
+
+    def fetch(rows: Integers) -> Array:
+        batch = np.empty((len(rows), *first.row_shape), first.dtype)
+        owners = np.searchsorted(starts, rows, side="right") - 1
+        for owner in np.unique(owners):
+            batch[owners == owner] = parts[owner][rows[owners == owner] - starts[owner]]
+        return batch
+
+    return Tensors(fetch, np.arange(starts[-1]), first.row_shape, first.dtype)
+
+
+def as_array(values: Any) -> Array:
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = values.float() if str(values.dtype) == "torch.bfloat16" else values
+    return np.asarray(values)
+
+
+def inputs_and_targets(source: Any) -> tuple[Tensors, Array]:
+    source = getattr(source, "tensors", source)  # A TensorDataset is a pair already.
+    if not isinstance(source, tuple):
+        return _from_dataset(source)
+    if len(source) != 2:
+        raise InputError("Give tensors as a pair: (inputs, targets).")
+    inputs, targets = (as_array(part) for part in source)
+    if not (inputs.ndim and targets.ndim and len(inputs) == len(targets)):
+        raise InputError("The inputs and the targets must have the same number of rows.")
+    if (
+        inputs.dtype.kind not in "biuf"
+        or not np.isfinite([inputs.min(initial=0), inputs.max(initial=0)]).all()
+    ):
+        raise InputError("The inputs must all be finite numbers. A data frame may have missing values.")
+    return Tensors(inputs.__getitem__, np.arange(len(inputs)), inputs.shape[1:], inputs.dtype.name), targets
+
+
+def _from_dataset(dataset: Any) -> tuple[Tensors, Array]:
+    failure = "The Dataset must have a length, and give (input, target) pairs of one shape"
+
+    def fetch(rows: Integers) -> Array:
+        with running_users_code(failure):
+            return np.stack([as_array(dataset[row][0]) for row in rows.tolist()])
+
+    with running_users_code(failure):
+        targets = np.stack([as_array(dataset[row][1]) for row in range(len(dataset))])
+    first = fetch(np.arange(1))
+    return Tensors(fetch, np.arange(len(targets)), first.shape[1:], first.dtype.name), targets

@@ -1,0 +1,145 @@
+"""Synchronous rounds: sites train from the shared model, and their changes are averaged."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hanse.arrays import Named
+from hanse.data.rows import Rows
+from hanse.errors import HanseError, InputError
+from hanse.federation.evaluation import evaluate, why_withheld
+from hanse.federation.local_training import CHANGE, CONTROL, CheckModel, GradientLearner, Train
+from hanse.federation.messages import Program
+from hanse.federation.method import AfterRound, Fit, shares_of
+from hanse.federation.sites import Sites
+from hanse.learning.coefficients import in_data_units
+from hanse.learning.exact.likelihood import as_coefficients
+from hanse.learning.gradient.recipe import Recipe
+from hanse.learning.gradient.server import ServerOptimizer, ServerState
+from hanse.secure.encoding import NotFiniteError
+from hanse.seeds import generator
+from hanse.study.settings import Settings
+
+if TYPE_CHECKING:
+    from hanse.learning.gradient.trainer import Trainer
+
+
+class Best(Struct, frozen=True):
+    round: int
+    weights: Named
+    validation_loss: float
+
+
+class Progress(Struct, frozen=True):
+    """All that the coordinator carries from one round to the next."""
+
+    server: ServerState
+    control: Named | None
+    round: int = 0
+    shares: dict[str, float] = {}
+    last_counted: dict[str, int] = {}
+    best: Best | None = None
+
+
+@dataclass(frozen=True)
+class Averaging:
+    algorithm: str
+    settings: Settings
+    trainer: "Trainer"
+    recipe: Recipe
+    server: ServerOptimizer
+
+    def learner(self, training_rows: Rows) -> GradientLearner:
+        return GradientLearner(self.trainer, self.recipe, self.settings.training.rounds)
+
+    def state_dict(self, weights: Named) -> dict[str, Any]:
+        self.trainer.network.load(weights)
+        return self.trainer.network.state()
+
+    def fit(self, sites: Sites, after_round: AfterRound) -> Program[Fit]:
+        training, network = self.settings.training, self.trainer.network
+        if training.patience and (reason := why_withheld(sites, "validation")):
+            raise InputError(f"'training.patience' needs validation rows. {reason}")
+        yield from sites.tell(CheckModel(network.signature))
+        start = network.initial_weights
+        control = {name: np.zeros_like(start[name]) for name in network.trainable}
+        progress = Progress(ServerState(start), control if self.recipe.corrects_drift else None)
+
+        while progress.round < training.rounds and not self._has_stalled(progress):
+            try:
+                following = yield from self._round(sites, progress)
+                if training.patience:
+                    following = yield from self._validated(sites, following)
+                is_last = following.round == training.rounds or self._has_stalled(following)
+                if is_last or following.round % training.evaluate_every == 0:
+                    yield from after_round(following.round, training.rounds, following.server.weights)
+            except NotFiniteError as error:
+                return self._result(progress, _diverged(error, progress.round + 1))
+            progress = following
+        return self._result(progress, None)
+
+    def _round(self, sites: Sites, progress: Progress) -> Program[Progress]:
+        number, sizes = progress.round + 1, sites.rows("train")
+        if self.settings.federation.weighting == "uniform":
+            sizes = dict.fromkeys(sizes, 1)
+        members = self._sampled(list(sizes), number)
+        shares = shares_of({name: sizes[name] for name in members})
+        last_counted = {
+            name: progress.last_counted[name] for name in members if name in progress.last_counted
+        }
+
+        weights, control = progress.server.weights, progress.control
+        totals = yield from sites.sum(Train(number, weights, shares, control, last_counted), members)
+
+        change = {name: totals[CHANGE + name] for name in weights}
+        server = self.server.step(progress.server, change, self.trainer.network.trainable)
+        if control is not None:
+            # c is the mean of c_i over all sites, also those that sat this round out.
+            present = sum(sizes[name] for name in members) / sum(sizes.values())
+            control = {
+                name: np.asarray(c + present * totals[CONTROL + name], c.dtype) for name, c in control.items()
+            }
+        counted = progress.last_counted | dict.fromkeys(members, number)
+        return Progress(server, control, number, shares, counted, progress.best)
+
+    def _sampled(self, names: list[str], number: int) -> list[str]:
+        wanted = self.settings.federation.sites_per_round
+        if wanted is None or wanted >= len(names):
+            return names
+        chosen = generator(self.settings.seed, "sites", number).choice(len(names), wanted, replace=False)
+        return [names[index] for index in sorted(chosen)]
+
+    def _validated(self, sites: Sites, progress: Progress) -> Program[Progress]:
+        weights, target = progress.server.weights, self.trainer.network.schema.target
+        loss = (yield from evaluate(sites, target, weights, "validation", with_auc=False))["loss"]
+        if loss.value is None:
+            raise InputError(f"'training.patience' cannot use these validation rows. {loss.remark}")
+        if loss.value < (progress.best.validation_loss if progress.best else math.inf):
+            return replace(progress, best=Best(progress.round, weights, loss.value))
+        return progress
+
+    def _has_stalled(self, progress: Progress) -> bool:
+        patience = self.settings.training.patience
+        return bool(patience and progress.best and progress.round - progress.best.round >= patience)
+
+    def _result(self, progress: Progress, failure: HanseError | None) -> Fit:
+        weights, notes = progress.server.weights, []
+        if progress.best is not None:
+            weights = progress.best.weights
+            notes = [f"The model is that of round {progress.best.round}, whose validation loss was lowest."]
+        coefficients = None
+        if self.settings.model.name == "linear":
+            coefficients = in_data_units(self.trainer.network.schema, as_coefficients(weights))
+        return Fit(weights, progress.shares, self.recipe.l2, progress.round, coefficients, notes, failure)
+
+
+def _diverged(error: NotFiniteError, number: int) -> HanseError:
+    return HanseError(
+        f"Training diverged in round {number}: {error.cause} The last good model is kept. "
+        "A lower 'training.learning_rate' usually helps.",
+        site=error.site,
+    )

@@ -1,0 +1,63 @@
+"""What a site computes its answers from. None of it leaves the site."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol, TypeVar
+
+from hanse.arrays import Floats, Named
+from hanse.data.cohort import RowCounts, Split
+from hanse.data.description import Description
+from hanse.data.rows import Rows
+from hanse.data.sample import Sample
+from hanse.data.schema import Schema
+from hanse.errors import ProtocolError
+from hanse.study.settings import Settings
+
+T = TypeVar("T")
+
+
+class Learner(Protocol):
+    """A method's side at one site. The driver supplies it, so the protocol itself touches no device."""
+
+    def outputs(self, weights: Named, rows: Rows) -> Floats: ...
+
+    def own_weights(self, weights: Named) -> Named:
+        """Those that this site uses in place of the shared ones."""
+
+
+@dataclass
+class Prepared:
+    """A site's rows once the federation has agreed on how to code them."""
+
+    schema: Schema
+    rows: Split[Rows]
+    learner: Learner
+    description: Description
+
+
+@dataclass
+class Holdings:
+    name: str
+    settings: Settings
+    counts: RowCounts
+    learner_for: Callable[[Schema, Rows], Learner]
+    stage: Split[Sample] | Prepared
+    notes: list[str] = field(default_factory=list)  # For the site's own eyes: they may quote its data.
+
+    @property
+    def cohort(self) -> Split[Sample]:
+        if isinstance(self.stage, Prepared):
+            raise ProtocolError("Statistics were asked for after the features were agreed.")
+        return self.stage
+
+    @property
+    def prepared(self) -> Prepared:
+        if not isinstance(self.stage, Prepared):
+            raise ProtocolError("Training was asked for before the features were agreed.")
+        return self.stage
+
+    def learner(self, kind: type[T]) -> T:
+        learner = self.prepared.learner
+        if not isinstance(learner, kind):
+            raise ProtocolError("The request belongs to another algorithm than the study's.")
+        return learner

@@ -1,0 +1,96 @@
+"""A site's side of a gradient round."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from hanse.arrays import Floats, Named
+from hanse.data.rows import Rows
+from hanse.errors import InputError, listed
+from hanse.federation.holdings import Holdings
+from hanse.federation.messages import Notice, Question
+from hanse.learning.gradient.job import Job, Trained
+from hanse.learning.gradient.recipe import Recipe
+from hanse.secure.encoding import Field, Fields, Kind
+from hanse.seeds import derive_seed
+
+if TYPE_CHECKING:
+    from hanse.learning.gradient.trainer import Trainer
+
+CHANGE, CONTROL = "change of ", "control of "
+MOST_VALUES_IN_64_BITS = 1 << 18  # A larger model's traffic matters more than bits beyond float32's.
+
+
+class GradientLearner:
+    def __init__(self, trainer: "Trainer", recipe: Recipe, rounds: int) -> None:
+        self.trainer, self.recipe, self.rounds = trainer, recipe, rounds
+        # SCAFFOLD's c_i after each round. Which one holds depends on which round the coordinator last counted.
+        self.controls: dict[int, Named] = {}
+
+    def outputs(self, weights: Named, rows: Rows) -> Floats:
+        self.trainer.network.load(weights)
+        return self.trainer.network.outputs(rows.inputs)
+
+    def own_weights(self, weights: Named) -> Named:
+        return {}
+
+
+class CheckModel(Notice[None], frozen=True):
+    signature: dict[str, str]
+
+    def apply(self, site: Holdings) -> None:
+        own = site.learner(GradientLearner).trainer.network.signature
+        differing = [name for name in own | self.signature if own.get(name) != self.signature.get(name)]
+        if differing:
+            raise InputError(f"The model built here differs from the coordinator's in {listed(differing)}.")
+
+
+class Train(Question, frozen=True):
+    round: int
+    weights: Named
+    shares: dict[str, float]
+    control: Named | None  # SCAFFOLD's c.
+    last_counted: dict[str, int]  # The round, for sites that have been in one.
+
+    def fields(self) -> Fields:
+        is_large = sum(weight.size for weight in self.weights.values()) > MOST_VALUES_IN_64_BITS
+        guess = max(self.shares.values())
+        return {
+            prefix + name: Field(
+                Kind.COMPACT if is_large and a.dtype == np.float32 else Kind.SCALED, a.shape, guess
+            )
+            for prefix, arrays in ((CHANGE, self.weights), (CONTROL, self.control or {}))
+            for name, a in arrays.items()
+        }
+
+    def answer(self, site: Holdings) -> Named:
+        return self.contribution(site, site.learner(GradientLearner).trainer.train(self.job(site)))
+
+    def job(self, site: Holdings) -> Job:
+        learner, own = site.learner(GradientLearner), self._own_control(site)
+        return Job(
+            site.prepared.rows.train,
+            self.weights,
+            learner.recipe,
+            learner.recipe.rate_in(self.round, learner.rounds),
+            derive_seed(site.settings.seed, "training", site.name, self.round),
+            None
+            if self.control is None
+            else {name: c - own.get(name, 0) for name, c in self.control.items()},
+        )
+
+    def contribution(self, site: Holdings, trained: Trained) -> Named:
+        share, own = self.shares[site.name], self._own_control(site)
+        if self.control is not None:
+            counted = self.last_counted.get(site.name, 0)
+            site.learner(GradientLearner).controls = {counted: own, self.round: trained.mean_gradient}
+        return {
+            **{CHANGE + name: share * change for name, change in trained.change.items()},
+            **{
+                CONTROL + name: share * (new - own.get(name, 0))
+                for name, new in trained.mean_gradient.items()
+            },
+        }
+
+    def _own_control(self, site: Holdings) -> Named:
+        return site.learner(GradientLearner).controls.get(self.last_counted.get(site.name, 0), {})

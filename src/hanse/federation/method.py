@@ -1,0 +1,48 @@
+"""What every way of fitting a model provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from hanse.arrays import Named
+from hanse.data.rows import Rows
+from hanse.errors import HanseError
+from hanse.federation.holdings import Learner
+from hanse.federation.messages import Program
+from hanse.federation.sites import Sites
+from hanse.learning.coefficients import Coefficient
+
+# Called with the round's number, the number of rounds if known, and the model so far.
+AfterRound = Callable[[int, int | None, Named], Program[None]]
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Named
+    shares: dict[str, float]  # Each site's weight in the last mix.
+    l2: float
+    rounds: int
+    coefficients: dict[str, Coefficient] | None = None
+    notes: list[str] = field(default_factory=list)
+    failure: HanseError | None = None  # Why training stopped short. The weights are then the last good ones.
+
+
+class Method(Protocol):
+    @property
+    def algorithm(self) -> str: ...
+
+    def learner(self, training_rows: Rows) -> Learner: ...
+
+    def fit(self, sites: Sites, after_round: AfterRound) -> Program[Fit]: ...
+
+    def state_dict(self, weights: Named) -> dict[str, Any]:
+        """The whole model's arrays or tensors under their torch names, those that never travel too."""
+
+
+def unobserved(number: int, rounds: int | None, weights: Named) -> Program[None]:
+    yield from ()
+
+
+def shares_of(sizes: dict[str, int]) -> dict[str, float]:
+    total = sum(sizes.values())
+    return {name: size / total for name, size in sizes.items()}

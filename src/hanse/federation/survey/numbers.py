@@ -1,0 +1,93 @@
+"""Pooled means and standard deviations of columns."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from hanse.arrays import Floats, Named
+from hanse.data.identifiers import observed
+from hanse.data.rows import check_declared_values
+from hanse.data.sample import Sample
+from hanse.errors import InputError
+from hanse.federation.holdings import Holdings
+from hanse.federation.messages import Program, Question
+from hanse.federation.sites import Sites
+from hanse.secure.encoding import Field, Fields, Kind
+
+_USUAL_CODES_FOR_MISSING = (-99999, -9999, -999, -99, 999, 9999, 99999)
+
+
+class Moments(NamedTuple):
+    values: int
+    mean: float
+    deviation: float
+
+
+class Totals(Question, frozen=True):
+    columns: list[str]
+
+    def fields(self) -> Fields:
+        return {
+            "values": Field(Kind.COUNT, (len(self.columns),)),
+            "sums": Field(Kind.EXACT, (len(self.columns),)),
+        }
+
+    def answer(self, site: Holdings) -> Named:
+        sample, counts, sums = site.cohort.train, [], []
+        check_declared_values(sample, self.columns)
+        for name in self.columns:
+            values = numbers_in(sample, name)
+            counts.append(len(values))
+            sums.append(values.sum())
+            if (code := likely_code_for_missing(values)) is not None:
+                site.notes.append(
+                    f"'{name}' holds {code}, far from its other values. If that means missing, list it in 'data.missing'."
+                )
+        return {"values": np.array(counts), "sums": np.array(sums)}
+
+
+class Squares(Question, frozen=True):
+    """About the pooled means, which keeps the variance exact however large the mean is."""
+
+    means: dict[str, float]
+
+    def fields(self) -> Fields:
+        return {"squares": Field(Kind.EXACT, (len(self.means),))}
+
+    def answer(self, site: Holdings) -> Named:
+        centered = (numbers_in(site.cohort.train, name) - mean for name, mean in self.means.items())
+        return {"squares": np.array([values @ values for values in centered])}
+
+
+def pooled_moments(sites: Sites, columns: list[str]) -> Program[dict[str, Moments]]:
+    if not columns:
+        return {}
+    totals = yield from sites.sum(Totals(columns))
+    means = dict(zip(columns, (totals["sums"] / totals["values"]).tolist(), strict=True))
+    deviations = np.sqrt((yield from sites.sum(Squares(means)))["squares"] / totals["values"])
+    return {
+        name: Moments(int(values), means[name], float(deviation))
+        for name, values, deviation in zip(columns, totals["values"], deviations, strict=True)
+    }
+
+
+def numbers_in(sample: Sample, name: str) -> Floats:
+    """The values that are not missing."""
+    column = sample.column(name)
+    if column.kind in ("text", "dates"):
+        raise InputError(
+            f"Column '{name}' holds {column.kind} here, where the study or other sites have numbers. "
+            "Code it the same way at every site.",
+            evidence=sample.first_value(name, ~column.absent()),
+        )
+    return observed(column)
+
+
+def likely_code_for_missing(values: Floats) -> int | None:
+    for extreme in (values.min(initial=0), values.max(initial=0)):
+        if (
+            extreme in _USUAL_CODES_FOR_MISSING
+            and np.abs(values[values != extreme]).max(initial=0) < abs(extreme) / 2
+        ):
+            return int(extreme)
+    return None

@@ -1,0 +1,1 @@
+"""Any torch module, trained at each site and averaged."""

@@ -1,0 +1,47 @@
+"""How a site trains, with every default filled in."""
+
+import math
+from collections.abc import Iterator
+from itertools import count, islice
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from hanse.arrays import Integers
+from hanse.seeds import generator
+
+FEWEST_DEFAULT_STEPS = 20
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    optimizer: Literal["sgd", "adam"] = "sgd"
+    learning_rate: float
+    decays: bool = False
+    momentum: float = 0.0
+    batch_size: int = 32
+    local_epochs: int | None = None
+    local_steps: int | None = None
+    l2: float = 0.0
+    proximal: float = 0.0  # FedProx's mu.
+    corrects_drift: bool = False  # SCAFFOLD.
+
+    def rate_in(self, round_number: int, rounds: int) -> float:
+        if not self.decays:
+            return self.learning_rate
+        return self.learning_rate * (1 + math.cos(math.pi * (round_number - 1) / rounds)) / 2
+
+    def steps(self, rows: int) -> int:
+        if self.local_steps is not None:
+            return self.local_steps
+        per_epoch = len(self._cuts(rows)) + 1
+        return per_epoch * self.local_epochs if self.local_epochs else max(per_epoch, FEWEST_DEFAULT_STEPS)
+
+    def batches(self, rows: int, seed: int) -> Iterator[Integers]:
+        shuffler, cuts = generator(seed, "batches"), self._cuts(rows)
+        endless = (batch for _ in count() for batch in np.split(shuffler.permutation(rows), cuts))
+        return islice(endless, self.steps(rows))
+
+    def _cuts(self, rows: int) -> range:
+        # A last batch of one row joins the one before, since batch normalisation cannot train on it.
+        return range(self.batch_size, rows - (self.batch_size > 1), self.batch_size)

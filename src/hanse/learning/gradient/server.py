@@ -1,0 +1,50 @@
+"""From the sites' mean change to the next model: pure functions, after Reddi et al., 2021."""
+
+from collections.abc import Collection
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+
+from hanse.arrays import Array, Named
+
+SQUARES_DECAY = 0.99
+ADAPTIVITY = 1e-3  # The paper's tau.
+
+
+class ServerState(Struct, frozen=True):
+    weights: Named
+    velocity: Named = {}
+    squares: Named = {}
+
+
+class ServerOptimizer(Struct, frozen=True):
+    rule: Literal["average", "momentum", "adam", "yogi"] = "average"
+    learning_rate: float = 1.0
+    momentum: float = 0.9
+
+    def step(self, state: ServerState, change: Named, trainable: Collection[str]) -> ServerState:
+        """Buffers are plainly averaged: momentum could drive a running variance below zero."""
+        following = ServerState({}, {}, {})
+        for name, weight in state.weights.items():
+            move = self._move(name, change[name], state, following) if name in trainable else change[name]
+            if weight.dtype.kind == "i":
+                move = np.rint(move).astype(weight.dtype)
+            following.weights[name] = np.asarray(weight + move, weight.dtype)
+        return following
+
+    def _move(self, name: str, change: Array, state: ServerState, following: ServerState) -> Array:
+        if self.rule == "average":
+            return change if self.learning_rate == 1 else self.learning_rate * change
+        velocity = self.momentum * state.velocity.get(name, 0.0)
+        if self.rule == "momentum":
+            following.velocity[name] = velocity + change
+            return self.learning_rate * following.velocity[name]
+        following.velocity[name] = velocity + (1 - self.momentum) * change
+        squares, square = state.squares.get(name, ADAPTIVITY**2), change**2
+        towards = square - squares if self.rule == "adam" else square * np.sign(square - squares)
+        following.squares[name] = squares + (1 - SQUARES_DECAY) * towards
+        move: Array = (
+            self.learning_rate * following.velocity[name] / (np.sqrt(following.squares[name]) + ADAPTIVITY)
+        )
+        return move

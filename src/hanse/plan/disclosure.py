@@ -1,0 +1,109 @@
+"""Who sees what in the study at hand, in words for a data-protection officer."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from hanse.data.cohort import RowCounts
+from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Schema
+from hanse.plan.plan import Plan
+
+DOMINANT_SHARE = 0.8
+
+
+class Disclosure(Struct, frozen=True):
+    stays: list[str]  # At each site.
+    sums: list[str]  # What is added up over sites.
+    parties: dict[str, list[str]]  # What each sees.
+    cautions: list[str]
+
+
+def who_sees_what(
+    plan: Plan, site_count: int, schema: Schema | None = None, counts: Mapping[str, RowCounts] | None = None
+) -> Disclosure:
+    """Before the data are read, `schema` and `counts` are unknown and the words cover what may happen."""
+    settings, is_masked = plan.settings, plan.scheme.hides_single_sites
+    is_exact = plan.prefers_exact_fit if schema is None else plan.method(schema).algorithm == "newton"
+    shares_metrics = settings.security.share_site_metrics
+
+    stays = [
+        "Every record, with its identifiers, dates and free text.",
+        f"Each column's lowest and highest values, and any label that fewer than {FEWEST_SUBJECTS} people at the "
+        "site share.",
+        *["The site's own metrics."] * (is_masked and not shares_metrics),
+        *["The site's own intercept."] * settings.model.site_intercepts,
+    ]
+    in_the_open = [
+        "Each site's name, its column names, and how many rows and people it uses and leaves out.",
+        *["Each site's own metrics on its test rows."] * shares_metrics,
+    ]
+    seen_sums = (
+        "The sums over sites. Each site's part is masked, and unreadable on its own."
+        if is_masked
+        else "Each site's own part of every sum, unmasked."
+    )
+    parties = {
+        "The coordinator": [*in_the_open, seen_sums, "The model."],
+        "Another site": [
+            "The model after each round, and the agreed labels, means and standard deviations.",
+            "The other sites' names, and their "
+            + ("number of rows in all." if is_exact else "weights in the mix."),
+            *["The pooled Hessian, to choose the penalty."] * (is_exact and settings.model.l2 == "auto"),
+        ],
+        "The coordinator together with some sites": [
+            "The sums over the remaining sites. If only one remains, that is its own part."
+            if is_masked
+            else "Each site's own part of every sum."
+        ],
+    }
+    return Disclosure(stays, _sums(plan, is_exact), parties, _cautions(plan, site_count, counts or {}))
+
+
+def _sums(plan: Plan, is_exact: bool) -> list[str]:
+    fitting = (
+        "For the fit, in each round: the loss, its gradient and its Hessian, which holds the inputs' cross-products."
+        if is_exact
+        else "For training, in each round: the change to the model's trainable weights and to its buffers, such as "
+        "batch normalisation's means and counters. Frozen weights do not travel."
+    )
+    scaffold = "SCAFFOLD's change in the mean gradient, in each round."
+    return [
+        "For each column: what kind it is, counts of its labels and missing values, and its sum and sum of squares.",
+        f"The labels that at least {FEWEST_SUBJECTS} people at some site share, with no sign of which site.",
+        fitting,
+        *[scaffold] * (plan.settings.training.algorithm == "scaffold"),
+        "Flags that show, within a factor of four or more, how large the largest part of a sum is.",
+        "For the metrics: counts and errors on held-out rows, and a histogram of scores whose bins hold at least "
+        f"{FEWEST_SUBJECTS} people when they are split by class.",
+    ]
+
+
+def _cautions(plan: Plan, site_count: int, counts: Mapping[str, RowCounts]) -> list[str]:
+    settings, sizes = plan.settings, {name: own.train for name, own in counts.items()}
+    largest = max(sizes, key=sizes.__getitem__, default=None)
+    share = sizes[largest] / sum(sizes.values()) if largest is not None else 0.0
+    sampled = settings.federation.sites_per_round
+    cautions = {
+        "With two sites, each can take its own part from a sum or from the model, and so learns the other's.": (
+            site_count == FEWEST_SITES - 1
+        ),
+        f"Site {largest} holds {share:.0%} of the training rows, so the sums are close to its own.": (
+            site_count > 1 and share >= DOMINANT_SHARE
+        ),
+        "Rounds cover different sites. Comparing their sums shows roughly what single sites sent, the more so "
+        "where one site outweighs the others in its round.": sampled is not None and sampled < site_count,
+        "Rows are counted as people, since 'data.subject' is not set. Set it if a person can have several rows.": (
+            settings.data.subject is None
+        ),
+        "Each site runs the study's own Python code, with access to its data: "
+        f"{', '.join(dict.fromkeys(code.file for code in plan.study.code)) or 'given in Python'}.": bool(
+            plan.study.own_model is not None or plan.study.own_loss is not None
+        ),
+    }
+    return [
+        *(caution for caution, applies in cautions.items() if applies),
+        "Sums and models are not anonymous. This study has no differential privacy, so nothing bounds what they "
+        "say about a person.",
+        "The parties are assumed to follow the protocol, though they may be curious. Hanse's protocols have had no "
+        "outside audit.",
+    ]

@@ -1,0 +1,101 @@
+"""The parts that a study's settings come to. The coordinator and every site derive the same ones."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+
+from hanse.data.cohort import make_cohort
+from hanse.data.rows import Rows
+from hanse.data.sample import Sample
+from hanse.data.schema import Schema
+from hanse.errors import InputError, listed, located
+from hanse.federation.exact_fit import ExactFit
+from hanse.federation.holdings import Holdings, Learner
+from hanse.federation.method import Method
+from hanse.federation.site import Site
+from hanse.learning.exact.families import width_for
+from hanse.plan.soundness import check_settings, check_sites, obstacle_to_exact_fit
+from hanse.secure.schemes import SCHEMES
+from hanse.study.settings import Model, Training
+from hanse.study.study import Study
+
+ORDINARY_WIDTH = 2000  # Coefficients. The Hessian grows with their square.
+MOST_EXACT_WIDTH = 10_000
+
+
+class Plan:
+    def __init__(self, study: Study) -> None:
+        self.study = study
+        self.settings = study.settings
+        self.scheme = SCHEMES[self.settings.security.aggregation]
+        self._method: tuple[Schema, Method] | None = None
+        with self._located():
+            check_settings(self.settings)
+
+    @property
+    def prefers_exact_fit(self) -> bool:
+        return self.settings.training.algorithm in ("auto", "newton") and not obstacle_to_exact_fit(
+            self.settings
+        )
+
+    def check_sites(self, names: Sequence[str]) -> None:
+        with self._located():
+            check_sites(self.settings, len(names))
+
+    def site(self, name: str, sample: Sample, test_sample: Sample | None = None) -> Site:
+        data, needs_validation = self.settings.data, self.settings.training.patience is not None
+        fraction = 0.1 * needs_validation if data.validation_fraction is None else data.validation_fraction
+        with located(site=name):
+            cohort, counts = make_cohort(sample, test_sample, name, self.settings.seed, fraction)
+        holdings = Holdings(name, self.settings, counts, self._learner, cohort, list(sample.table.notes))
+        return Site(holdings, self.scheme)
+
+    def method(self, schema: Schema) -> Method:
+        if self._method is None or self._method[0] != schema:
+            with self._located():
+                self._method = schema, self._choose_method(schema)
+        return self._method[1]
+
+    def idle_settings(self, schema: Schema) -> list[str]:
+        """A note on what the study sets to no effect, which its author would want to know."""
+        algorithm, training = self.method(schema).algorithm, self.settings.training
+        used_by: dict[str, Sequence[str]] = {
+            "mu": ["fedprox"],
+            "server_momentum": ["fedavgm", "fedadam", "fedyogi"],
+        }
+        defaults: dict[str, Any] = msgspec.structs.asdict(Training(algorithm=training.algorithm))
+        idle = [
+            f"training.{key}"
+            for key, default in defaults.items()
+            if getattr(training, key) != default
+            and (algorithm == "newton" or algorithm not in used_by.get(key, [algorithm]))
+        ]
+        idle += ["model.hidden"] * (
+            self.settings.model.name != "mlp" and self.settings.model.hidden != Model().hidden
+        )
+        return (
+            [f"With this model and the algorithm '{algorithm}', {listed(idle)} has no effect."]
+            if idle
+            else []
+        )
+
+    def _learner(self, schema: Schema, training_rows: Rows) -> Learner:
+        return self.method(schema).learner(training_rows)
+
+    def _choose_method(self, schema: Schema) -> Method:
+        model, width = self.settings.model, width_for(schema.target) * (schema.input_count + 1)
+        must_be_exact = self.settings.training.algorithm == "newton" or model.site_intercepts
+        if must_be_exact and width > MOST_EXACT_WIDTH:
+            raise InputError(
+                f"An exact fit takes at most {MOST_EXACT_WIDTH:,} coefficients, and this model has {width:,}. "
+                "Use fewer features, or set 'training.algorithm' to \"fedavg\"."
+            )
+        if must_be_exact or (self.prefers_exact_fit and width <= ORDINARY_WIDTH):
+            return ExactFit(schema, model.l2, model.site_intercepts)
+        from hanse.plan.gradient import gradient_method  # Only now is torch needed, and it is slow to import.
+
+        return gradient_method(self.study, schema)
+
+    def _located(self) -> Any:
+        return located(file=self.study.path and str(self.study.path))

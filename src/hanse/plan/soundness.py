@@ -1,0 +1,100 @@
+"""Settings that cannot work together are refused before round 1, with the nearest that can."""
+
+from hanse.data.schema import FEWEST_SITES
+from hanse.errors import InputError
+from hanse.names import label_key, name_key
+from hanse.study.settings import Condition, Data, Settings, Training
+
+
+def check_settings(settings: Settings) -> None:
+    model, training = settings.model, settings.training
+    _check_data(settings.data)
+    _check_training(training)
+    obstacle = obstacle_to_exact_fit(settings)
+    if training.algorithm == "newton" and obstacle:
+        raise InputError(f"'newton' cannot be used with {obstacle}. Set 'training.algorithm' to \"fedavg\".")
+    if model.site_intercepts and (obstacle or training.algorithm not in ("auto", "newton")):
+        raise InputError(
+            "'model.site_intercepts' needs an exact fit, which cannot be used with "
+            f"{obstacle or f'the algorithm {training.algorithm!r}'}. Remove one of the two."
+        )
+    if model.site_intercepts and settings.data.event is not None:
+        raise InputError(
+            "Remove 'model.site_intercepts': a Cox model already has a baseline hazard for each site."
+        )
+
+
+def check_sites(settings: Settings, site_count: int) -> None:
+    if site_count == 1 and settings.security.aggregation != "none":
+        raise InputError(
+            "With one site, every sum is that site's own and cannot be masked. Add sites, or accept this by "
+            "setting 'security.aggregation' to \"none\"."
+        )
+    fewest, sampled = min(FEWEST_SITES, site_count), settings.federation.sites_per_round
+    if sampled is not None and sampled < fewest:
+        raise InputError(
+            f"'federation.sites_per_round' must be at least {fewest}, or a sum would expose a site."
+        )
+
+
+def obstacle_to_exact_fit(settings: Settings) -> str | None:
+    obstacles = {
+        f"the model '{settings.model.name}'": settings.model.name != "linear",
+        "a loss of your own": settings.model.loss is not None,
+        "uniform weighting": settings.federation.weighting != "size",
+        "'federation.sites_per_round', since its sums must all cover the same sites": (
+            settings.federation.sites_per_round is not None
+        ),
+        "'training.patience'": settings.training.patience is not None,
+    }
+    return next((obstacle for obstacle, applies in obstacles.items() if applies), None)
+
+
+def _check_data(data: Data) -> None:
+    roles = [name_key(name) for name in (data.target, data.event, data.subject, data.split) if name]
+    names_classes = data.classes is not None or (data.positive is not None and data.event is None)
+    classes = data.classes or []
+    faults = {
+        "'data.target', 'data.event', 'data.subject' and 'data.split' must be different columns.": (
+            len(set(roles)) < len(roles)
+        ),
+        "Survival needs 'data.event', the column that says whether the event happened.": (
+            data.task == "survival" and data.event is None
+        ),
+        "'data.event' is for survival. Remove it, or remove 'data.task'.": (
+            data.event is not None and data.task not in (None, "survival")
+        ),
+        "'data.classes' and 'data.positive' are for classification. Remove them, or change the task.": (
+            names_classes and (data.event is not None or data.task not in (None, "classification"))
+        ),
+        "'data.classes' must list at least two classes, each once.": (
+            data.classes is not None and len({label_key(label) for label in classes}) < max(len(classes), 2)
+        ),
+        "'data.positive' is empty.": data.positive in ([], Condition()),
+    }
+    for name, (low, high) in data.ranges.items():
+        faults[f"'data.ranges' must give '{name}' as [lowest, highest]."] = not low <= high
+    for name, labels in data.categorical.items() if isinstance(data.categorical, dict) else ():
+        faults[f"'data.categorical' lists a label of '{name}' twice."] = len(
+            set(map(label_key, labels))
+        ) < len(labels)
+    _refuse_first(faults)
+
+
+def _check_training(training: Training) -> None:
+    _refuse_first(
+        {
+            "Set 'training.local_epochs' or 'training.local_steps', not both.": (
+                training.local_epochs is not None and training.local_steps is not None
+            ),
+            "'training.momentum' is for SGD. Remove it, or remove 'training.optimizer'.": (
+                training.momentum is not None and training.optimizer == "adam"
+            ),
+        }
+    )
+
+
+def _refuse_first(faults: dict[str, bool]) -> None:
+    for message, applies in faults.items():
+        if applies:
+            raise InputError(message)

@@ -1,0 +1,94 @@
+"""Putting a run's outcome together as a record and a model."""
+
+from collections.abc import Mapping
+
+from hanse.arrays import Named
+from hanse.data.cohort import RowCounts
+from hanse.data.schema import Schema
+from hanse.federation.coordinator import Outcome
+from hanse.federation.evaluation import OwnScores
+from hanse.federation.holdings import Holdings
+from hanse.federation.survey import Survey
+from hanse.learning.coefficients import intercepts_in_data_units
+from hanse.learning.exact.likelihood import as_coefficients
+from hanse.models.card import Card, Provenance
+from hanse.models.saved import TrainedModel
+from hanse.plan.disclosure import who_sees_what
+from hanse.plan.plan import Plan
+from hanse.report.record import Record, Round, SiteRecord
+from hanse.study.code import Code
+from hanse.version import VERSION
+
+
+def coordinators_record(plan: Plan, outcome: Outcome, rounds: list[Round]) -> Record:
+    """What the coordinator knows."""
+    fit, schema, findings = outcome.fit, outcome.survey.schema, outcome.survey.findings
+    return Record(
+        settings=plan.settings,
+        fingerprint=plan.study.fingerprint,
+        is_simulated=False,
+        algorithm=plan.method(schema).algorithm,
+        l2=fit.l2,
+        schema=schema,
+        scores=outcome.scores,
+        baselines=None,
+        sites={
+            name: SiteRecord(
+                counts=counts, weight=fit.shares.get(name, 0.0), scores=outcome.site_scores.get(name)
+            )
+            for name, counts in outcome.counts.items()
+        },
+        rounds=rounds,
+        coefficients=fit.coefficients,
+        left_out=findings.left_out,
+        imputed=findings.imputed,
+        notes=[*notes_before_training(plan, outcome.survey, outcome.counts), *fit.notes],
+        disclosure=who_sees_what(plan, len(outcome.counts), schema, outcome.counts),
+        failure=fit.failure and str(fit.failure),
+    )
+
+
+def own_record(site: Holdings, weights: Named, weight: float) -> SiteRecord:
+    """What one site knows of itself."""
+    prepared = site.prepared
+    return SiteRecord(
+        counts=site.counts,
+        weight=weight,
+        scores=OwnScores(weights).apply(site),
+        description=prepared.description,
+        intercepts=_intercepts(prepared.schema, weights, prepared.learner.own_weights(weights)),
+        notes=site.notes,
+    )
+
+
+def trained_model(plan: Plan, record: Record, weights: Named, holdings: list[Holdings]) -> TrainedModel:
+    """With the intercepts of the sites in `holdings`, if the study gives each its own."""
+    settings, own_model, schema = plan.settings, plan.study.own_model, record.schema
+    own_weights = {site.name: site.prepared.learner.own_weights(weights) for site in holdings}
+    rows = {name: site.counts.train for name, site in record.sites.items()}
+    card = Card(
+        provenance=Provenance(settings.name, record.fingerprint, VERSION, record.algorithm, rows),
+        model=settings.model,
+        code=own_model if isinstance(own_model, Code) else None,
+        inputs=schema.input_names if schema.tensor_shape is None else [],
+        schema=schema,
+        data=settings.data,
+        site_column=settings.simulation.site_column,
+        site_intercepts={name: own["bias"].tolist() for name, own in own_weights.items() if own},
+    )
+    return TrainedModel(card, plan.method(schema).state_dict(weights), own_model)
+
+
+def notes_before_training(plan: Plan, survey: Survey, counts: Mapping[str, RowCounts]) -> list[str]:
+    reasons = {
+        "without_target": "with no target",
+        "filtered_out": "failing 'data.keep'",
+        "in_rare_classes": "of a class too rare to learn",
+    }
+    totals = {why: sum(getattr(own, key) for own in counts.values()) for key, why in reasons.items()}
+    rows = [f"Left out {total:,} row{'s' * (total > 1)} {why}." for why, total in totals.items() if total]
+    return [*rows, *survey.findings.notes(), *plan.idle_settings(survey.schema)]
+
+
+def _intercepts(schema: Schema, weights: Named, own: Named) -> list[float] | None:
+    return intercepts_in_data_units(schema, as_coefficients(weights | own)) if own else None

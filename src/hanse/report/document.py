@@ -1,0 +1,68 @@
+"""result.json. docs/results.md describes it."""
+
+from typing import Any
+
+import msgspec
+
+from hanse.models.metrics import Scores
+from hanse.report.record import Record, SiteRecord
+from hanse.version import VERSION
+
+FORMAT = 1
+
+
+def document(record: Record) -> dict[str, Any]:
+    baselines, target = record.baselines, record.schema.target
+    return {
+        "format": FORMAT,
+        "name": record.settings.name,
+        "fingerprint": record.fingerprint,
+        "hanse_version": VERSION,
+        "task": target.task,
+        "classes": target.classes or None,
+        "algorithm": record.algorithm,
+        "l2": record.l2,
+        **_scores(record.scores),
+        "baselines": baselines
+        and {
+            "pooled": _values(baselines.pooled),
+            "local": {name: _values(scores) for name, scores in baselines.local.items()},
+        },
+        "sites": {name: _site(site) for name, site in record.sites.items()},
+        "rounds": [
+            {"round": r.number, "seconds": r.seconds, "metrics": _values(r.scores)} for r in record.rounds
+        ],
+        "coefficients": msgspec.to_builtins(record.coefficients),
+        "privacy": None,
+        "left_out_columns": record.left_out,
+        "notes": record.notes,
+        "failure": record.failure,
+    }
+
+
+def _site(site: SiteRecord) -> dict[str, Any]:
+    counts = site.counts
+    return {
+        "train_rows": counts.train,
+        "validation_rows": counts.validation,
+        "test_rows": counts.test,
+        "rows_without_target": counts.without_target,
+        "rows_filtered_out": counts.filtered_out,
+        "rows_in_rare_classes": counts.in_rare_classes,
+        "weight": site.weight,
+        **(_scores(site.scores) if site.scores is not None else {}),
+        **({"intercepts": site.intercepts} if site.intercepts is not None else {}),
+        "notes": site.notes,
+    }
+
+
+def _scores(scores: Scores) -> dict[str, Any]:
+    return {
+        "metrics": _values(scores),
+        "intervals": {name: [m.low, m.high] for name, m in scores.items() if m.low is not None},
+        "remarks": {name: m.remark for name, m in scores.items() if m.remark is not None},
+    }
+
+
+def _values(scores: Scores) -> dict[str, float | None]:
+    return {name: metric.value for name, metric in scores.items()}

@@ -1,0 +1,54 @@
+"""Everything that a finished run has to tell. result.json and report.html are both made from it."""
+
+from msgspec import Struct
+
+from hanse.data.cohort import RowCounts
+from hanse.data.description import Description
+from hanse.data.schema import Schema
+from hanse.learning.coefficients import Coefficient
+from hanse.models.metrics import Scores
+from hanse.plan.disclosure import Disclosure
+from hanse.study.settings import Settings
+
+
+class SiteRecord(Struct, frozen=True, kw_only=True):
+    """Across real institutions, all but the counts and the weight stay at the site."""
+
+    counts: RowCounts
+    weight: float  # The site's share of the last mix.
+    scores: Scores | None = None  # The federation's model on this site's test rows.
+    description: Description | None = None
+    intercepts: list[float] | None = None  # In the data's units. One for each class but the first.
+    notes: list[str] = []
+
+
+class Round(Struct, frozen=True):
+    number: int
+    seconds: float  # Since the study began.
+    scores: Scores
+
+
+class Baselines(Struct, frozen=True):
+    """The same model trained without a federation, and scored on all sites' test rows."""
+
+    pooled: Scores
+    local: dict[str, Scores]
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    settings: Settings
+    fingerprint: str
+    is_simulated: bool
+    algorithm: str
+    l2: float
+    schema: Schema
+    scores: Scores
+    baselines: Baselines | None
+    sites: dict[str, SiteRecord]
+    rounds: list[Round]
+    coefficients: dict[str, Coefficient] | None
+    left_out: dict[str, str]  # Why, by column.
+    imputed: list[str]  # Columns with missing values that were filled in.
+    notes: list[str]
+    disclosure: Disclosure
+    failure: str | None = None  # Why training stopped short.

@@ -1,0 +1,53 @@
+"""Each simulated site's rows, from its own file or from a share of one file."""
+
+from collections.abc import Callable, Iterator
+
+from hanse.data import partition
+from hanse.data.sample import Sample, read_source
+from hanse.errors import InputError, listed, located
+from hanse.names import label_key
+from hanse.study.settings import Settings
+from hanse.study.source import Source
+from hanse.study.study import Study
+
+SiteSamples = tuple[str, Sample, Sample | None]  # The name, the rows, and test rows that were given apart.
+
+
+def site_samples(study: Study, announce: Callable[[str], None]) -> Iterator[SiteSamples]:
+    if study.to_divide is not None:
+        announce("Reading the data")
+        yield from _divided(study.to_divide, study.settings)
+    for name, source in study.sources.items():
+        announce(f"Reading site {name}")
+        with located(site=name):
+            samples = read_source(source, study.settings)
+        yield name, *samples
+
+
+def _divided(source: Source, settings: Settings) -> Iterator[SiteSamples]:
+    column = settings.simulation.site_column
+    sample, test_sample = read_source(source, settings, [column] if column else [])
+    with located(file=sample.table.origin):
+        if column is not None:
+            parts = partition.by_column(sample, column)
+        else:
+            count = settings.simulation.sites or 1
+            if count > sample.subjects.total:
+                raise InputError(f"There are {sample.subjects.total:,} people, too few for {count:,} sites.")
+            parts = partition.at_random(sample, [f"site-{n + 1}" for n in range(count)], settings.seed)
+    tests = {} if test_sample is None else _test_parts(test_sample, list(parts), settings)
+    for name, part in parts.items():
+        yield name, part, tests.get(name)
+
+
+def _test_parts(sample: Sample, names: list[str], settings: Settings) -> dict[str, Sample]:
+    column = settings.simulation.site_column
+    if column is None or not sample.table.has(column):
+        return partition.at_random(sample, names, settings.seed)
+    with located(file=sample.table.origin):
+        parts = {label_key(name): part for name, part in partition.by_column(sample, column).items()}
+        nothing = sample.where(sample.table.row_numbers < 0)
+        tests = {name: parts.pop(label_key(name), nothing) for name in names}
+        if parts:
+            raise InputError(f"The test file has sites that the training file lacks: {listed(parts)}.")
+    return tests

@@ -1,0 +1,118 @@
+"""Every key of a study file, with its type and its default. docs/study.md explains them."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from hanse.names import Value
+
+Task = Literal["classification", "regression", "survival", "count"]
+Algorithm = Literal["auto", "newton", "fedavg", "fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi"]
+Name = Annotated[str, Meta(min_length=1, max_length=1000)]
+Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
+Positive = Annotated[float, Meta(gt=0, le=1e30)]
+NotNegative = Annotated[float, Meta(ge=0, le=1e30)]
+Share = Annotated[float, Meta(ge=0, lt=1)]
+
+
+class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class Condition(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """Holds for a value that meets every bound given."""
+
+    min: float | None = None
+    max: float | None = None
+    above: float | None = None
+    below: float | None = None
+    exclude: list[Value] = []
+
+
+Rule = Condition | list[Value] | Value
+
+
+class Data(Section, frozen=True, kw_only=True):
+    target: Name
+    task: Task | None = None
+    event: Name | None = None
+    features: list[Name] | None = None
+    ignore: list[Name] = []
+    categorical: list[Name] | dict[Name, list[Value]] = []
+    classes: list[Value] | None = None
+    ranges: dict[Name, tuple[float, float]] = {}
+    missing: list[Value] | dict[Name, list[Value]] = []
+    positive: Rule | None = None
+    keep: dict[Name, Rule] = {}
+    scale: bool = True
+    subject: Name | None = None
+    split: Name | None = None
+    test_fraction: Share = 0.2
+    validation_fraction: Share | None = None
+    columns: list[Name] = []
+
+
+class FileOptions(Section, frozen=True, kw_only=True):
+    """For one party's files, since sites save theirs in different ways."""
+
+    sheet: Name | None = None
+    decimal: Literal[".", ","] | None = None
+    encoding: Name | None = None
+
+
+class Simulation(Section, frozen=True, kw_only=True):
+    site_column: Name | None = None
+    sites: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    baselines: bool = True
+
+
+class Model(Section, frozen=True, kw_only=True):
+    name: Name = "linear"
+    hidden: Annotated[list[Annotated[int, Meta(ge=1, le=65_536)]], Meta(max_length=100)] = field(
+        default_factory=lambda: [64]
+    )
+    loss: Name | None = None
+    l2: Literal["auto"] | NotNegative = "auto"
+    site_intercepts: bool = False
+
+
+class Training(Section, frozen=True, kw_only=True):
+    algorithm: Algorithm = "auto"
+    rounds: Count = 20
+    local_epochs: Count | None = None
+    local_steps: Count | None = None
+    batch_size: Count = 32
+    optimizer: Literal["auto", "sgd", "momentum", "adam"] = "auto"
+    learning_rate: Positive | None = None
+    momentum: Share | None = None
+    mu: NotNegative = 0.01
+    server_learning_rate: Positive | None = None
+    server_momentum: Share = 0.9
+    patience: Count | None = None
+    evaluate_every: Count = 1
+
+
+class Federation(Section, frozen=True, kw_only=True):
+    schedule: Literal["sync"] = "sync"
+    weighting: Literal["size", "uniform"] = "size"
+    topology: Literal["coordinator"] = "coordinator"
+    sites_per_round: Count | None = None
+
+
+class Security(Section, frozen=True, kw_only=True):
+    aggregation: Literal["masked", "none"] = "masked"
+    share_site_metrics: bool = False
+
+
+class Settings(Section, frozen=True, kw_only=True):
+    """What all parties agree on. It holds no path and no data."""
+
+    name: Name = "study"
+    seed: Annotated[int, Meta(ge=0)] = 0
+    sites: list[Name] = []
+    data: Data
+    simulation: Simulation = Simulation()
+    model: Model = field(default_factory=Model)
+    training: Training = Training()
+    federation: Federation = Federation()
+    security: Security = Security()
