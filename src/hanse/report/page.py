@@ -1,7 +1,64 @@
-"""report.html."""
+"""report.html: one file that needs no network and no script."""
 
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from hanse.report import charts, formatting, glossary, sections, wording
 from hanse.report.record import Record
+from hanse.version import VERSION
+
+
+class Section(NamedTuple):
+    key: str  # Its anchor, and its template in templates/sections.
+    title: str
+    context: Callable[[Record], sections.Context | None]  # None leaves the section out.
+
+
+SECTIONS = (
+    Section("overview", "Results", sections.overview),
+    Section("baselines", "Did federating help?", sections.baselines),
+    Section("learning", "Learning curves", sections.learning),
+    Section("sites", "The sites", sections.sites),
+    Section("coefficients", "Coefficients", sections.coefficients),
+    Section("left-out", "Left out or merged", sections.left_out),
+    Section("disclosure", "Who sees what", sections.record_only),
+    Section("method", "Method and provenance", sections.record_only),
+)
 
 
 def render(record: Record) -> str:
-    raise NotImplementedError
+    environment, parts = _environment(), []
+    for section in SECTIONS:
+        if (context := section.context(record)) is not None:
+            template = environment.get_template(f"sections/{section.key}.html")
+            parts.append((section, Markup(template.render(context, record=record))))
+    return environment.get_template("page.html").render(record=record, parts=parts)
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("hanse.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(charts=charts, glossary=glossary, wording=wording, version=VERSION)
+    environment.filters.update(
+        counted=formatting.counted,
+        interval=formatting.interval,
+        metric_title=glossary.TITLES.__getitem__,
+        number=formatting.number,
+        percent=formatting.percent,
+        quoted=formatting.quoted,
+        ratio=formatting.ratio,
+        score=formatting.score,
+        series=formatting.series,
+        whole="{:,}".format,
+    )
+    return environment

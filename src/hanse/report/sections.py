@@ -1,0 +1,94 @@
+"""What each section's template needs beyond the record. Here is where long lists are cut short."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from hanse.report import charts, comparison, effects, glossary, wording
+from hanse.report.charts import Dot
+from hanse.report.formatting import SHARES
+from hanse.report.record import Record
+
+MOST_DOTS, MOST_EFFECTS, MOST_POINTS = 24, 15, 200
+MOST_ROUNDS, MOST_SITES, MOST_COEFFICIENTS = 50, 200, 500
+
+Context = dict[str, Any]
+Item = TypeVar("Item")
+
+
+def overview(record: Record) -> Context:
+    remarks = {metric.remark for metric in record.scores.values()}
+    is_unscored = len(remarks) == 1 and all(metric.value is None for metric in record.scores.values())
+    return {"why_unscored": remarks.pop() if is_unscored else None}
+
+
+def baselines(record: Record) -> Context:
+    name, others = glossary.headline(record.scores), record.baselines
+    if name is None or others is None:
+        return {"name": None}
+    ours = record.scores[name]
+    shared = [
+        Dot("The federation", ours),
+        Dot("All rows pooled", others.pooled.get(name, comparison.NOT_SCORED), "pooled"),
+    ]
+    alone = [Dot(site, metric, "other", "alone") for site, metric in comparison.ranked_sites(others, name)]
+    dots = [*shared, *spread(alone, MOST_DOTS)]
+    return {
+        "name": name,
+        "verdicts": comparison.verdicts(ours, others, name),
+        "dots": dots,
+        "chart": charts.intervals("baselines", dots, ours.value, as_percent=name in SHARES),
+        "listed": [dot.label for dot in alone[:MOST_SITES]],
+    }
+
+
+def learning(record: Record) -> Context:
+    main = glossary.headline(*(done.scores for done in record.rounds))
+    names, curves = [*filter(None, [main]), "loss"], []
+    for name in names:
+        scored = [r for r in record.rounds if r.scores.get(name, comparison.NOT_SCORED).value is not None]
+        if len(scored) > 1:
+            points = spread(scored, MOST_POINTS)
+            numbers, metrics = [r.number for r in points], [r.scores[name] for r in points]
+            chart = charts.curve(name, numbers, metrics, as_percent=name in SHARES)
+            curves.append({"name": name, "first": scored[0], "last": scored[-1], "chart": chart})
+    return {"names": names, "curves": curves, "listed": spread(record.rounds, MOST_ROUNDS)}
+
+
+def sites(record: Record) -> Context:
+    listed = list(record.sites.items())
+    if len(listed) > MOST_SITES:
+        listed = sorted(listed, key=lambda entry: -entry[1].counts.train)[:MOST_SITES]
+    return {"listed": listed, "name": glossary.headline(*(site.scores or {} for _, site in listed))}
+
+
+def coefficients(record: Record) -> Context | None:
+    every = effects.effects(record)
+    if not every:
+        return None
+    ratio_name = effects.RATIOS.get(record.schema.target.task)
+    dots = [
+        Dot(effect.name, effect.comparable, aside="per SD" if effect.deviation else effect.contrast)
+        for effect in effects.strongest(every, MOST_EFFECTS)
+    ]
+    return {
+        "ratio_name": ratio_name,
+        "total": len(every),
+        "listed": every if len(every) <= MOST_COEFFICIENTS else effects.strongest(every, MOST_COEFFICIENTS),
+        "dots": dots,
+        "chart": dots and charts.intervals("effects", dots, 0.0, as_ratios=ratio_name is not None),
+    }
+
+
+def left_out(record: Record) -> Context:
+    return {"columns": wording.columns_left_out(record), "notes": wording.other_notes(record)}
+
+
+def record_only(record: Record) -> Context:
+    return {}
+
+
+def spread(items: Sequence[Item], most: int) -> list[Item]:
+    """At most so many, evenly spaced from the first to the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[round(place * (len(items) - 1) / (most - 1))] for place in range(most)]

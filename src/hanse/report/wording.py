@@ -1,0 +1,87 @@
+"""What was trained and how, in sentences."""
+
+from hanse.federation.survey.findings import Findings
+from hanse.names import label_text
+from hanse.report.formatting import counted, quoted, series
+from hanse.report.record import Record
+from hanse.study.settings import Condition, Rule
+
+_LINEAR_MODELS = {
+    "classification": "logistic regression",
+    "regression": "linear regression",
+    "count": "Poisson regression",
+    "survival": "Cox proportional hazards model",
+}
+_ALGORITHMS = {
+    "newton": "An exact fit by Newton's method. In each round the sites' gradients and Hessians are added up, "
+    "so the result does not depend on any learning rate.",
+    "fedavg": "Federated averaging (FedAvg). In each round the sites train the model on their own rows, and "
+    "their changes are averaged.",
+    "fedprox": "FedProx: federated averaging, with a pull that keeps each site's training near the shared model.",
+    "scaffold": "SCAFFOLD: federated averaging, with a correction for each site's drift towards its own data.",
+    "fedavgm": "FedAvgM: federated averaging, with momentum at the coordinator.",
+    "fedadam": "FedAdam: the sites' averaged changes drive an Adam optimiser at the coordinator.",
+    "fedyogi": "FedYogi: the sites' averaged changes drive a Yogi optimiser at the coordinator.",
+}
+
+
+def summary(record: Record) -> str:
+    counts = [site.counts for site in record.sites.values()]
+    train, test = sum(own.train for own in counts), sum(own.test for own in counts)
+    tested = f"It was tested on {counted(test, 'other row')}." if test else "No rows were held out to test it."
+    return (
+        f"A {model_name(record)} was trained to predict {_aim(record)}, on {counted(train, 'row')} at "
+        f"{counted(len(counts), 'site')}. {tested} {_positive_class(record)}"
+    ).strip()
+
+
+def model_name(record: Record) -> str:
+    target, name = record.schema.target, record.settings.model.name
+    if name == "linear":
+        return "multinomial " * (len(target.classes) > 2) + _LINEAR_MODELS[target.task]
+    return "neural network" if name == "mlp" else "model of the study's own"
+
+
+def algorithm(record: Record) -> str:
+    return _ALGORITHMS.get(record.algorithm, record.algorithm)
+
+
+def columns_left_out(record: Record) -> dict[str, list[str]]:
+    """By reason."""
+    columns: dict[str, list[str]] = {}
+    for column, reason in record.left_out.items():
+        columns.setdefault(reason, []).append(column)
+    return columns
+
+
+def other_notes(record: Record) -> list[str]:
+    """Those that do more than repeat the columns left out."""
+    repeats = Findings(record.left_out).notes()
+    return [note for note in record.notes if note not in repeats]
+
+
+def _aim(record: Record) -> str:
+    target, event = record.schema.target, record.settings.data.event
+    column = quoted(target.column)
+    if target.task == "survival":
+        return f"the risk of the event {quoted(event or '')} over the time {column}"
+    if len(target.classes) > 2:
+        return f"which of {len(target.classes):,} classes {column} takes"
+    return f"the count {column}" if target.task == "count" else column
+
+
+def _positive_class(record: Record) -> str:
+    target, rule = record.schema.target, record.settings.data.positive
+    if len(target.classes) != 2:
+        return ""
+    value = quoted(target.classes[1]) if rule is None else _rule(rule)
+    return f"A case counts as positive when {quoted(target.column)} is {value}."
+
+
+def _rule(rule: Rule) -> str:
+    if not isinstance(rule, Condition):
+        labels = [quoted(label_text(value)) for value in (rule if isinstance(rule, list) else [rule])]
+        return "one of " * (len(labels) > 1) + series(labels, 12)
+    bounds = {"at least": rule.min, "above": rule.above, "at most": rule.max, "below": rule.below}
+    parts = [f"{words} {label_text(bound)}" for words, bound in bounds.items() if bound is not None]
+    return " and ".join([*parts, f"not {_rule(rule.exclude)}"] if rule.exclude else parts)
