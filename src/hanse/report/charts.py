@@ -20,7 +20,7 @@ from matplotlib.ticker import MaxNLocator
 from hanse.models.metrics import Metric
 from hanse.report.formatting import MINUS
 
-WIDTH, ROW_HEIGHT, AXIS_HEIGHT, CURVE_HEIGHT = 360, 30, 24, 200
+WIDTH, ROW_HEIGHT, AXIS_HEIGHT, CURVE_HEIGHT = 360, 33, 24, 200
 BLUE, ORANGE, GREY = "#0b62a4", "#b85c00", "#5b6672"
 # Shapes repeat what the colours say.
 _MARKS = {"main": (BLUE, "o"), "pooled": (ORANGE, "D"), "other": (GREY, "s")}
@@ -133,7 +133,7 @@ def _ticks(low: float, high: float, *, as_percent: bool) -> dict[float, str]:
 
 def _ratio_ticks(low: float, high: float) -> dict[float, str]:
     """Round ratios, placed at their logarithms."""
-    if high - low < 1.5:
+    if high - low < 1.9:
         ratios = _ticks(math.exp(low), math.exp(high), as_percent=False)
         return {math.log(ratio): text for ratio, text in ratios.items()}
     if high - low < 5.5:

@@ -32,7 +32,8 @@ class Effect:
         estimate, error = self.coefficient.estimate, self.coefficient.std_error
         if estimate is None or error is None:
             return Metric(estimate and factor * estimate)
-        return Metric(*(factor * (estimate + z * error) for z in (0, -Z95, Z95)))
+        value, half = factor * estimate, factor * Z95 * error
+        return Metric(value, value - half, value + half)
 
 
 def effects(record: Record) -> list[Effect]:
@@ -65,5 +66,5 @@ def _inputs(record: Record) -> Iterator[tuple[str, str, float | None]]:
             is_scaled = record.settings.data.scale and feature.scale != 1
             yield feature.column, "per unit", feature.scale if is_scaled else None
         else:
-            reference = quoted(feature.labels[0]) if isinstance(feature, Category) else "not missing"
-            yield from ((name, f"against {reference}", None) for name in feature.names)
+            contrast = f"against {quoted(feature.labels[0])}" if isinstance(feature, Category) else ""
+            yield from ((name, contrast, None) for name in feature.names)

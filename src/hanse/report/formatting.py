@@ -22,12 +22,15 @@ def number(value: float) -> str:
     return text.replace("-", MINUS)
 
 
-def ratio(logarithm: float) -> str:
-    """Unlike exp(), it cannot overflow."""
-    if abs(logarithm) > math.log(1e6):
-        return "over 1,000,000" if logarithm > 0 else "under 0.000001"
-    # Near 1, it is the digits after the 1 that carry the effect.
-    return f"{math.exp(logarithm):.3f}" if abs(logarithm) < 0.1 else number(math.exp(logarithm))
+def effect(metric: Metric, as_ratio: bool) -> list[str]:
+    """A coefficient and its bounds, if it has any. For a ratio, they are its logarithm."""
+    values = [value for value in (metric.value, metric.low, metric.high) if value is not None]
+    if not as_ratio:
+        return [number(value) for value in values]
+    # Near 1, it is the later digits that carry the effect.
+    largest = max(map(abs, values))
+    decimals = 2 if largest > 0.1 else 3 if largest > 0.01 else 4
+    return [_ratio(value, decimals) for value in values]
 
 
 def percent(share: float) -> str:
@@ -64,3 +67,10 @@ def series(names: Collection[str], most: int = 5) -> str:
 
 def quoted(name: str) -> str:
     return f"“{name}”"
+
+
+def _ratio(logarithm: float, decimals: int) -> str:
+    if abs(logarithm) > math.log(1000):  # Checked first, since exp() could overflow.
+        return ">1,000" if logarithm > 0 else "<0.001"
+    ratio = math.exp(logarithm)
+    return number(ratio) if ratio >= 10 else f"{ratio:.{decimals + (ratio < 0.1)}f}"

@@ -51,12 +51,12 @@ def _environment() -> Environment:
     environment.globals.update(charts=charts, glossary=glossary, wording=wording, version=VERSION)
     environment.filters.update(
         counted=formatting.counted,
+        effect=formatting.effect,
         interval=formatting.interval,
         metric_title=glossary.TITLES.__getitem__,
         number=formatting.number,
         percent=formatting.percent,
         quoted=formatting.quoted,
-        ratio=formatting.ratio,
         score=formatting.score,
         series=formatting.series,
         whole="{:,}".format,

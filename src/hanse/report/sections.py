@@ -1,5 +1,6 @@
 """What each section's template needs beyond the record. Here is where long lists are cut short."""
 
+import statistics
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ from hanse.report.charts import Dot
 from hanse.report.formatting import SHARES
 from hanse.report.record import Record
 
-MOST_DOTS, MOST_EFFECTS, MOST_POINTS = 24, 15, 200
+MOST_DOTS, MOST_EFFECTS, MOST_POINTS = 20, 15, 200
 MOST_ROUNDS, MOST_SITES, MOST_COEFFICIENTS = 50, 200, 500
 
 Context = dict[str, Any]
@@ -32,11 +33,14 @@ def baselines(record: Record) -> Context:
     ]
     alone = [Dot(site, metric, "other", "alone") for site, metric in comparison.ranked_sites(others, name)]
     dots = [*shared, *spread(alone, MOST_DOTS)]
+    # The federation's Cox loss compares rows within sites, and the others' compares all rows.
+    unlike = ["loss"] if record.schema.target.task == "survival" else []
     return {
         "name": name,
         "verdicts": comparison.verdicts(ours, others, name),
         "dots": dots,
         "chart": charts.intervals("baselines", dots, ours.value, as_percent=name in SHARES),
+        "names": [key for key in record.scores if key in others.pooled and key not in unlike],
         "listed": [dot.label for dot in alone[:MOST_SITES]],
     }
 
@@ -58,7 +62,10 @@ def sites(record: Record) -> Context:
     listed = list(record.sites.items())
     if len(listed) > MOST_SITES:
         listed = sorted(listed, key=lambda entry: -entry[1].counts.train)[:MOST_SITES]
-    return {"listed": listed, "name": glossary.headline(*(site.scores or {} for _, site in listed))}
+    scores = [site.scores for site in record.sites.values() if site.scores]
+    name = glossary.headline(*scores)
+    values = sorted(value for own in scores if name in own and (value := own[name].value) is not None)
+    return {"listed": listed, "name": name, "values": values, "median": values and statistics.median(values)}
 
 
 def coefficients(record: Record) -> Context | None:

@@ -74,14 +74,14 @@ def _positive_class(record: Record) -> str:
     target, rule = record.schema.target, record.settings.data.positive
     if len(target.classes) != 2:
         return ""
-    value = quoted(target.classes[1]) if rule is None else _rule(rule)
+    value = quoted(target.classes[1]) if rule is None else rule_in_words(rule)
     return f"A case counts as positive when {quoted(target.column)} is {value}."
 
 
-def _rule(rule: Rule) -> str:
+def rule_in_words(rule: Rule) -> str:
     if not isinstance(rule, Condition):
         labels = [quoted(label_text(value)) for value in (rule if isinstance(rule, list) else [rule])]
         return "one of " * (len(labels) > 1) + series(labels, 12)
     bounds = {"at least": rule.min, "above": rule.above, "at most": rule.max, "below": rule.below}
     parts = [f"{words} {label_text(bound)}" for words, bound in bounds.items() if bound is not None]
-    return " and ".join([*parts, f"not {_rule(rule.exclude)}"] if rule.exclude else parts)
+    return " and ".join([*parts, f"not {rule_in_words(rule.exclude)}"] if rule.exclude else parts)
