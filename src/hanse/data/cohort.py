@@ -17,7 +17,7 @@ from hanse.seeds import derive_seed, generator
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
 TRAIN, VALIDATION, TEST = range(3)
-_SPLIT_WORDS = {
+SPLIT_WORDS = {
     **dict.fromkeys(["train", "training"], TRAIN),
     **dict.fromkeys(["validation", "valid", "val"], VALIDATION),
     **dict.fromkeys(["test", "testing"], TEST),
@@ -66,9 +66,7 @@ def make_cohort(
     with located(file=sample.table.origin):
         sample, filtered_out, without_target = _usable(sample)
         if not len(sample):
-            raise InputError(
-                f"No row is left: {filtered_out} fail 'data.keep', and {without_target} have no target."
-            )
+            raise InputError(f"No row is left: {filtered_out} fail 'data.keep', and {without_target} have no target.")
         parts = _declared_parts(sample)
         if sample.data.split is None and test_sample is None:
             _hold_out(parts, TEST, sample.data.test_fraction, sample, site, seed)
@@ -106,7 +104,7 @@ def _declared_parts(sample: Sample) -> Integers:
     if name is None:
         return np.full(len(sample), TRAIN)
     labels = sample.column(name).labels()
-    parts: Integers = np.array([*(_SPLIT_WORDS.get(key, -1) for key in labels.keys), -1])[labels.codes]
+    parts: Integers = np.array([*(SPLIT_WORDS.get(key, -1) for key in labels.keys), -1])[labels.codes]
     if np.any(parts < 0):
         raise InputError(
             f"Column '{name}' must say train, test or validation in every row.",

@@ -12,9 +12,7 @@ from hanse.names import tidy
 FEWEST_ROWS_TO_JUDGE = 10
 MOST_UNDECLARED_LABELS = 100
 
-_PERSON = (
-    "patient|pat|pt|subject|subj|sub|participant|person|record|case|study|sample|hospital|encounter|visit"
-)
+_PERSON = "patient|pat|pt|subject|subj|sub|participant|person|record|case|study|sample|hospital|encounter|visit"
 _IDENTIFIER_NAME = re.compile(
     rf"""
     (.*\ )?(id|uid|uuid|guid|pid|eid|rid|mrn|ssn|nhs|identifier|accession)(\ .*)?
@@ -26,6 +24,7 @@ _IDENTIFIER_NAME = re.compile(
 )
 _DATE_NAME = re.compile(r"(.* )?(date|datum|dob|birthdate|timestamp)( .*)?")
 _SPREADSHEET_DAY_OF_1910 = 3654
+_USUAL_CODES_FOR_MISSING = (-99999, -9999, -999, -99, 999, 9999, 99999)
 
 
 class Content(IntEnum):
@@ -72,10 +71,14 @@ def observed(column: Column) -> Floats:
 
 def are_distinct_whole_numbers(values: Floats) -> bool:
     # The first rows settle it for nearly every column, with no sort of the rest.
-    return all(
-        np.array_equal(run, np.rint(run)) and len(np.unique(run)) == len(run)
-        for run in (values[:200], values)
-    )
+    return all(np.array_equal(run, np.rint(run)) and len(np.unique(run)) == len(run) for run in (values[:200], values))
+
+
+def likely_code_for_missing(values: Floats) -> int | None:
+    for extreme in (values.min(initial=0), values.max(initial=0)):
+        if extreme in _USUAL_CODES_FOR_MISSING and np.abs(values[values != extreme]).max(initial=0) < abs(extreme) / 2:
+            return int(extreme)
+    return None
 
 
 def _counts_rows(values: Floats) -> bool:

@@ -7,6 +7,7 @@ from hanse.data.sample import Sample
 from hanse.errors import InputError
 from hanse.names import label_order
 from hanse.seeds import generator
+from hanse.study.study import MOST_NAME_LENGTH
 
 MOST_SITES = 100_000
 
@@ -14,13 +15,11 @@ MOST_SITES = 100_000
 def by_column(sample: Sample, column: str) -> dict[str, Sample]:
     labels = sample.table.column(column).labels()
     if np.any(labels.codes < 0):
-        raise InputError(
-            f"Some rows have no '{column}', so no site.", evidence=sample.first_row(labels.codes < 0)
-        )
+        raise InputError(f"Some rows have no '{column}', so no site.", evidence=sample.first_row(labels.codes < 0))
     if len(labels.keys) > min(MOST_SITES, max(len(sample) // 2, 1)):
-        raise InputError(
-            f"Column '{column}' has {len(labels.keys):,} different values, too many to be sites."
-        )
+        raise InputError(f"Column '{column}' has {len(labels.keys):,} different values, too many to be sites.")
+    if (too_long := np.array([len(text) > MOST_NAME_LENGTH for text in labels.texts])[labels.codes]).any():
+        raise InputError(f"A site's name may have {MOST_NAME_LENGTH} characters.", evidence=sample.first_row(too_long))
     parts = dict(zip(labels.texts, _grouped(sample, labels.codes, len(labels.keys)), strict=True))
     return {name: parts[name] for name in sorted(parts, key=label_order) if len(parts[name])}
 

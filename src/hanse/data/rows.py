@@ -90,9 +90,7 @@ def events(sample: Sample) -> Flags:
         return satisfies(sample.column(name), sample.data.positive)
     labels = sample.column(name).labels()
     codes = np.array([_EVENT_WORDS.get(key, -1) for key in labels.keys], np.int64)[labels.codes]
-    advice = (
-        "must be 1 for an event and 0 for none. If it is coded otherwise, name the event in 'data.positive'"
-    )
+    advice = "must be 1 for an event and 0 for none. If it is coded otherwise, name the event in 'data.positive'"
     _refuse(sample, name, codes < 0, advice)
     return np.asarray(codes == 1)
 

@@ -45,9 +45,7 @@ class Sample:
     def subjects(self) -> Subjects:
         if self.data.subject is None:
             return Subjects(len(self))
-        return Subjects(
-            len(self), np.unique(self.column(self.data.subject).labels().codes, return_inverse=True)[1]
-        )
+        return Subjects(len(self), np.unique(self.column(self.data.subject).labels().codes, return_inverse=True)[1])
 
     def first_row(self, flags: Flags) -> str:
         """Evidence for an error."""
@@ -58,9 +56,7 @@ class Sample:
         return f"{self.first_row(flags)}: '{(*labels.texts, '')[labels.codes[np.argmax(flags)]]}'"
 
 
-def read_source(
-    source: Source, settings: Settings, also_expected: Sequence[str] = ()
-) -> tuple[Sample, Sample | None]:
+def read_source(source: Source, settings: Settings, also_expected: Sequence[str] = ()) -> tuple[Sample, Sample | None]:
     """The rows, and the test rows if they are given apart."""
     sample = _read(source.file, source.options, settings, also_expected)
     return sample, None if source.test_file is None else _read(source.test_file, source.options, settings, ())

@@ -86,6 +86,7 @@ class Target(Struct, frozen=True):
 class Schema(Struct, frozen=True):
     target: Target
     features: list[Feature]
+    training_rows: int
     tensor_shape: list[int] | None = None  # Of one row, when sites bring tensors rather than a table.
     tensor_dtype: str = "float32"
 

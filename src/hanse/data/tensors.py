@@ -62,10 +62,7 @@ def inputs_and_targets(source: Any) -> tuple[Tensors, Array]:
     inputs, targets = (as_array(part) for part in source)
     if not (inputs.ndim and targets.ndim and len(inputs) == len(targets)):
         raise InputError("The inputs and the targets must have the same number of rows.")
-    if (
-        inputs.dtype.kind not in "biuf"
-        or not np.isfinite([inputs.min(initial=0), inputs.max(initial=0)]).all()
-    ):
+    if inputs.dtype.kind not in "biuf" or not np.isfinite([inputs.min(initial=0), inputs.max(initial=0)]).all():
         raise InputError("The inputs must all be finite numbers. A data frame may have missing values.")
     return Tensors(inputs.__getitem__, np.arange(len(inputs)), inputs.shape[1:], inputs.dtype.name), targets
 

@@ -54,7 +54,7 @@ class Averaging:
     server: ServerOptimizer
 
     def learner(self, training_rows: Rows) -> GradientLearner:
-        return GradientLearner(self.trainer, self.recipe, self.settings.training.rounds)
+        return GradientLearner(self.trainer, self.recipe)
 
     def state_dict(self, weights: Named) -> dict[str, Any]:
         self.trainer.network.load(weights)
@@ -88,21 +88,17 @@ class Averaging:
             sizes = dict.fromkeys(sizes, 1)
         members = self._sampled(list(sizes), number)
         shares = shares_of({name: sizes[name] for name in members})
-        last_counted = {
-            name: progress.last_counted[name] for name in members if name in progress.last_counted
-        }
+        last_counted = {name: progress.last_counted[name] for name in members if name in progress.last_counted}
 
         weights, control = progress.server.weights, progress.control
         totals = yield from sites.sum(Train(number, weights, shares, control, last_counted), members)
 
         change = {name: totals[CHANGE + name] for name in weights}
-        server = self.server.step(progress.server, change, self.trainer.network.trainable)
+        server = self.server.step(progress.server, change, self.trainer.network.trainable, number)
         if control is not None:
             # c is the mean of c_i over all sites, also those that sat this round out.
             present = sum(sizes[name] for name in members) / sum(sizes.values())
-            control = {
-                name: np.asarray(c + present * totals[CONTROL + name], c.dtype) for name, c in control.items()
-            }
+            control = {name: np.asarray(c + present * totals[CONTROL + name], c.dtype) for name, c in control.items()}
         counted = progress.last_counted | dict.fromkeys(members, number)
         return Progress(server, control, number, shares, counted, progress.best)
 

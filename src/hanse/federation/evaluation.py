@@ -66,9 +66,7 @@ class _AboutOutputs(Question, frozen=True):
 
 class MetricTotals(_AboutOutputs, frozen=True):
     def fields(self) -> Fields:
-        return {
-            name: Field(Kind.EXACT, shape) for name, shape in task_for(self.target).total_shapes().items()
-        }
+        return {name: Field(Kind.EXACT, shape) for name, shape in task_for(self.target).total_shapes().items()}
 
     def answer(self, site: Holdings) -> Named:
         return task_for(self.target).totals(*self.outputs(site))
@@ -106,9 +104,7 @@ class ScoreCounts(_AboutOutputs, frozen=True):
             np.floor(rows.subjects.shares * SHARE_STEPS),
         )
         return {
-            str(place): np.bincount(auc.bins_of(scores[:, place], edges), shares, len(edges) + 1).astype(
-                np.int64
-            )
+            str(place): np.bincount(auc.bins_of(scores[:, place], edges), shares, len(edges) + 1).astype(np.int64)
             for place, edges in self.edges.items()
         }
 
@@ -126,9 +122,7 @@ class ScoreHistograms(_AboutOutputs, frozen=True):
         scores, histograms = task.log_odds(outputs), {}
         for place, edges in self.edges.items():
             bins, inside = auc.bins_of(scores[:, place], edges), rows.targets == task.ranked_classes[place]
-            histograms[str(place)] = np.array(
-                [np.bincount(bins[s], None, len(edges) + 1) for s in (~inside, inside)]
-            )
+            histograms[str(place)] = np.array([np.bincount(bins[s], None, len(edges) + 1) for s in (~inside, inside)])
         return histograms
 
 
@@ -137,9 +131,7 @@ def _auc(sites: Sites, target: Target, weights: Named, part: Part) -> Program[Me
     totals = yield from sites.sum(ScoreMoments(weights, part, target))
     scorable = np.flatnonzero(totals["people"].min(axis=0) >= fewest).tolist()
     if not scorable:
-        return undefined(
-            "The rows hold only one class." if fewest == 1 else f"A class has under {fewest} people."
-        )
+        return undefined("The rows hold only one class." if fewest == 1 else f"A class has under {fewest} people.")
 
     means, squares = totals["moments"] / rows
     deviations = np.sqrt(np.maximum(squares - means**2, 0))

@@ -26,6 +26,8 @@ CONVERGED, CLOSE, SAFE_TO_STEP = 1e-14, 1e-1, 1e-2
 MOST_STEPS = 100
 MOST_PENALTY_SEARCHES = 8
 PENALTY_FACTORS = 10 ** (np.arange(-6, 7) / 4)
+# A prior deviation of about 3 on a standardised log-odds. Weaker, and separable rows would give wild coefficients.
+WEAKEST_PENALTY = 0.1
 SITE_OFFSET_PENALTY = 1.0  # In a penalised fit, a standard normal prior on a site's offset.
 
 
@@ -132,18 +134,14 @@ class ExactFit:
         if target.task == "regression":
             estimated = np.sum(covariance * descent.point.curvature.hessian)
             estimated += len(sites.rows("train")) if intercept_is_local else 0
-            covariance *= (
-                2 * descent.point.curvature.loss / (rows - estimated) if rows > estimated + 0.5 else 0
-            )
+            covariance *= 2 * descent.point.curvature.loss / (rows - estimated) if rows > estimated + 0.5 else 0
         coefficients = descent.point.coefficients
         if intercept_is_local:
             coefficients = yield from _with_shared_intercept(sites, coefficients, rows)
         if intercept_is_local or not descent.rounds:
             yield from after_round(descent.rounds + 1, None, as_weights(coefficients))
 
-        aliased = [
-            name for name, gone in zip(self.schema.input_names, (wanted & ~used)[1:], strict=True) if gone
-        ]
+        aliased = [name for name, gone in zip(self.schema.input_names, (wanted & ~used)[1:], strict=True) if gone]
         return Fit(
             as_weights(coefficients),
             shares_of(sites.rows("train")),
@@ -179,7 +177,8 @@ class _Descent:
     def choose_penalty(self, unpenalised: Objective, row_curvature: float) -> Program[Objective]:
         """Start where the inputs together would have an effect of about one, and move to the best nearby."""
         strength = 4 * row_curvature * self._schema.input_count
-        weakest, strongest = row_curvature / 100, row_curvature * self._rows * 1000
+        weakest = 0.01 if self._schema.target.task == "regression" else min(WEAKEST_PENALTY, row_curvature)
+        strongest = row_curvature * self._rows * 1000
         for _ in range(MOST_PENALTY_SEARCHES):
             objective = Objective(unpenalised.free, strength)
             yield from self.minimise(objective, CLOSE)
@@ -220,7 +219,5 @@ def _with_shared_intercept(sites: Sites, coefficients: Floats, rows: int) -> Pro
         step = -np.linalg.solve(hessian, gradient)
         if -step @ gradient < CONVERGED:
             break
-        coefficients = np.column_stack(
-            [coefficients[:, 0] + step / max(1, np.abs(step).max()), coefficients[:, 1:]]
-        )
+        coefficients = np.column_stack([coefficients[:, 0] + step / max(1, np.abs(step).max()), coefficients[:, 1:]])
     return coefficients

@@ -22,8 +22,8 @@ MOST_VALUES_IN_64_BITS = 1 << 18  # A larger model's traffic matters more than b
 
 
 class GradientLearner:
-    def __init__(self, trainer: "Trainer", recipe: Recipe, rounds: int) -> None:
-        self.trainer, self.recipe, self.rounds = trainer, recipe, rounds
+    def __init__(self, trainer: "Trainer", recipe: Recipe) -> None:
+        self.trainer, self.recipe = trainer, recipe
         # SCAFFOLD's c_i after each round. Which one holds depends on which round the coordinator last counted.
         self.controls: dict[int, Named] = {}
 
@@ -56,9 +56,7 @@ class Train(Question, frozen=True):
         is_large = sum(weight.size for weight in self.weights.values()) > MOST_VALUES_IN_64_BITS
         guess = max(self.shares.values())
         return {
-            prefix + name: Field(
-                Kind.COMPACT if is_large and a.dtype == np.float32 else Kind.SCALED, a.shape, guess
-            )
+            prefix + name: Field(Kind.COMPACT if is_large and a.dtype == np.float32 else Kind.SCALED, a.shape, guess)
             for prefix, arrays in ((CHANGE, self.weights), (CONTROL, self.control or {}))
             for name, a in arrays.items()
         }
@@ -72,11 +70,9 @@ class Train(Question, frozen=True):
             site.prepared.rows.train,
             self.weights,
             learner.recipe,
-            learner.recipe.rate_in(self.round, learner.rounds),
+            learner.recipe.learning_rate.in_round(self.round),
             derive_seed(site.settings.seed, "training", site.name, self.round),
-            None
-            if self.control is None
-            else {name: c - own.get(name, 0) for name, c in self.control.items()},
+            None if self.control is None else {name: c - own.get(name, 0) for name, c in self.control.items()},
         )
 
     def contribution(self, site: Holdings, trained: Trained) -> Named:
@@ -86,10 +82,7 @@ class Train(Question, frozen=True):
             site.learner(GradientLearner).controls = {counted: own, self.round: trained.mean_gradient}
         return {
             **{CHANGE + name: share * change for name, change in trained.change.items()},
-            **{
-                CONTROL + name: share * (new - own.get(name, 0))
-                for name, new in trained.mean_gradient.items()
-            },
+            **{CONTROL + name: share * (new - own.get(name, 0)) for name, new in trained.mean_gradient.items()},
         }
 
     def _own_control(self, site: Holdings) -> Named:

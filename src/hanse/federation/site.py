@@ -39,9 +39,7 @@ class Site:
             if len(set(request.sites)) < self._fewest_sites:
                 raise ProtocolError(f"A sum must cover at least {self._fewest_sites} sites.")
             layout = Layout(request.question.fields(), request.exponents, len(request.sites))
-            return self._scheme.seal(
-                self._sealer, request.number, request.sites, layout, self._answer(request)
-            )
+            return self._scheme.seal(self._sealer, request.number, request.sites, layout, self._answer(request))
 
     def _answer(self, request: SumRequest) -> Named:
         asked = type(request.question), request.sites

@@ -36,16 +36,14 @@ def in_data_units(
             own = covariance[output * terms : (output + 1) * terms, output * terms : (output + 1) * terms]
             # An intercept with no variance of its own was not estimated with the rest.
             intercept_variance = to_intercept @ own @ to_intercept if own[0, 0] else 0.0
-            errors = np.sqrt(np.maximum([intercept_variance, *(factors**2 * np.diag(own)[1:])], 0))
+            errors = np.sqrt(np.append(intercept_variance, factors**2 * np.diag(own)[1:]).clip(0))
         suffix = f" | {target.classes[output + 1]}" if len(coefficients) > 1 else ""
         entries = zip([INTERCEPT, *schema.input_names], estimates, errors, strict=True)
         for name, estimate, error in list(entries)[target.task == "survival" :]:
-            table[name + suffix] = Coefficient(
-                None if name in aliased else float(estimate), float(error) or None
-            )
+            table[name + suffix] = Coefficient(None if name in aliased else float(estimate), float(error) or None)
     return table
 
 
 def _to_intercept(schema: Schema) -> Floats:
     centers, scales = schema.centers_and_scales()
-    return np.array([1.0, *(-centers / scales)]) * schema.target.scale
+    return np.array([1.0, *(-centers / scales)], np.float64) * schema.target.scale

@@ -4,6 +4,7 @@ A fine histogram by class would tell anyone who knows a person's inputs, and so 
 are in. So scores are first counted without their classes, and the bins merged until none is small.
 """
 
+from functools import cache
 from statistics import NormalDist
 
 import numpy as np
@@ -17,8 +18,12 @@ MOST_BINS = 2048
 
 def first_edges(mean: float, deviation: float, bins: int) -> Floats:
     """Edges that would give equal bins if the scores were normal."""
-    quantiles = [NormalDist().inv_cdf(place / bins) for place in range(1, bins)]
-    return mean + deviation * np.array(quantiles)
+    return mean + deviation * _normal_quantiles(bins)
+
+
+@cache
+def _normal_quantiles(bins: int) -> Floats:
+    return np.array([NormalDist().inv_cdf(place / bins) for place in range(1, bins)])
 
 
 def bins_of(scores: Floats, edges: Floats) -> Integers:

@@ -39,13 +39,9 @@ def read_card(path: Path) -> Card:
     try:
         document = msgspec.json.decode(path.read_bytes(), type=dict[str, Any])
         if document.get("format") != FORMAT:
-            raise InputError(
-                f"This Hanse reads models of format {FORMAT} only. A newer Hanse may have saved it."
-            )
+            raise InputError(f"This Hanse reads models of format {FORMAT} only. A newer Hanse may have saved it.")
         return msgspec.convert(document, Card)
     except OSError as error:
-        raise InputError(
-            f"This is not a model's folder: cannot read {CARD_FILE} ({error.strerror})."
-        ) from error
+        raise InputError(f"This is not a model's folder: cannot read {CARD_FILE} ({error.strerror}).") from error
     except (msgspec.DecodeError, RecursionError) as error:
         raise InputError(f"{CARD_FILE} is damaged: {error}.") from error

@@ -40,8 +40,10 @@ def ranking(value: float, variance: float) -> Metric:
     """For an AUC or a C-index: normal on the logit scale, so that the interval stays inside 0 to 1."""
     if not 0 < value < 1:
         return Metric(float(value), remark="The order is perfect in these rows, which gives no interval.")
+    if variance <= 0:
+        return Metric(float(value), remark="The model gives all these rows one score.")
     logit = math.log(value / (1 - value))
-    half = Z95 * math.sqrt(max(variance, 0.0)) / (value * (1 - value))
+    half = Z95 * math.sqrt(variance) / (value * (1 - value))
     low, high = ((1 + math.tanh(bound / 2)) / 2 for bound in (logit - half, logit + half))
     return Metric(float(value), low, high)
 

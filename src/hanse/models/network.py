@@ -54,9 +54,7 @@ class Network:
         self._width = task_for(schema.target).outputs
         with seeded(derive_seed(seed, "initial weights")):
             self.module = _build(model, own, schema)
-            self._float = next(
-                (p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32
-            )
+            self._float = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
             shape = schema.tensor_shape if schema.tensor_shape is not None else [schema.input_count]
             self.outputs(np.zeros((2, *shape), schema.tensor_dtype))  # Also gives lazy layers their shapes.
         self.trainable = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
@@ -95,7 +93,7 @@ class Network:
         return {name: t.detach().cpu().contiguous().clone() for name, t in whole if isinstance(t, Tensor)}
 
     def as_input(self, inputs: Array) -> Tensor:
-        tensor = torch.from_numpy(np.require(inputs, requirements="CW"))
+        tensor = torch.from_numpy(np.require(inputs, requirements=["C", "W"]))
         return tensor.to(self._float) if tensor.is_floating_point() else tensor
 
     def for_task(self, raw: Any) -> Tensor:
@@ -105,17 +103,13 @@ class Network:
             raise InputError("The model must return one tensor, of shape (rows,) or (rows, outputs).")
         outputs = raw[:, None] if raw.ndim == 1 else raw
         classes = self.schema.target.classes
-        if outputs.shape[1] > len(classes) > 0 and all(
-            c.isdigit() and int(c) < outputs.shape[1] for c in classes
-        ):
+        if outputs.shape[1] > len(classes) > 0 and all(c.isdigit() and int(c) < outputs.shape[1] for c in classes):
             outputs = outputs[:, [int(label) for label in classes]]  # Some of its classes have no rows here.
         if len(classes) == outputs.shape[1] == 2:
             outputs = outputs[:, 1:] - outputs[:, :1]
         if outputs.shape[1] != self._width:
             needed = f"{len(classes)}, one for each class" if classes else "1"
-            raise InputError(
-                f"The model gives {outputs.shape[1]} outputs for a row, but this task needs {needed}."
-            )
+            raise InputError(f"The model gives {outputs.shape[1]} outputs for a row, but this task needs {needed}.")
         return outputs
 
     @torch.no_grad()

@@ -14,9 +14,7 @@ class RiskSets:
         times, self.events = times_and_events[:, 0], times_and_events[:, 1] > 0
         self._latest_first = np.argsort(-times, kind="stable")
         self._event_rows = self._latest_first[self.events[self._latest_first]]
-        event_times, self._first_term, ties = np.unique(
-            -times[self._event_rows], return_index=True, return_counts=True
-        )
+        event_times, self._first_term, ties = np.unique(-times[self._event_rows], return_index=True, return_counts=True)
         self._time_of_term = np.repeat(np.arange(len(ties)), ties)
         place_in_tie = np.arange(len(self._event_rows)) - self._first_term[self._time_of_term]
         self._removed = place_in_tie / ties[self._time_of_term]

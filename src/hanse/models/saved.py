@@ -16,7 +16,8 @@ from hanse.data.tensors import Tensors
 from hanse.errors import InputError, located
 from hanse.files import write_atomically
 from hanse.models.card import CARD_FILE, Card, read_card
-from hanse.models.prediction import Predictions, predict
+from hanse.models.inference import predict
+from hanse.models.predictions import Predictions
 from hanse.study.code import running_users_code
 from hanse.study.parsing import convert
 from hanse.study.settings import FileOptions
@@ -74,9 +75,7 @@ class TrainedModel:
 
         network = Network(self.card.model, self.own_model, self.card.schema, seed=0)
         with running_users_code("The saved weights do not fit the model"):
-            network.module.load_state_dict(
-                {name: torch.as_tensor(value) for name, value in self.state.items()}
-            )
+            network.module.load_state_dict({name: torch.as_tensor(value) for name, value in self.state.items()})
         return network
 
 
@@ -90,17 +89,13 @@ def load_model(path: str | os.PathLike[str], module: Any = None, *, trust_code: 
     with located(file=str(folder)):
         card = read_card(folder / CARD_FILE)
         if module is None and card.model.name == FROM_PYTHON:
-            raise InputError(
-                "This model's module was given in Python. Open it with hanse.load_model(path, module)."
-            )
+            raise InputError("This model's module was given in Python. Open it with hanse.load_model(path, module).")
         if module is None and card.code is not None and not (trust_code or is_trusted(card.code)):
             raise InputError(
                 f"This model runs its own Python code, which you have not run here before. Read it under 'code' "
                 f"in {CARD_FILE} and, if you trust it, add --trust-code (in Python, trust_code=True)."
             )
-        return TrainedModel(
-            card, _read_state(folder / WEIGHTS_FILE, card), card.code if module is None else module
-        )
+        return TrainedModel(card, _read_state(folder / WEIGHTS_FILE, card), card.code if module is None else module)
 
 
 def _read_state(path: Path, card: Card) -> dict[str, Any]:

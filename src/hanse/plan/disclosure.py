@@ -19,9 +19,12 @@ class Disclosure(Struct, frozen=True):
 
 
 def who_sees_what(
-    plan: Plan, site_count: int, schema: Schema | None = None, counts: Mapping[str, RowCounts] | None = None
+    plan: Plan,
+    site_count: int | None,
+    schema: Schema | None = None,
+    counts: Mapping[str, RowCounts] | None = None,
 ) -> Disclosure:
-    """Before the data are read, `schema` and `counts` are unknown and the words cover what may happen."""
+    """Before the data are read, what is None is unknown, and the words cover what may happen."""
     settings, is_masked = plan.settings, plan.scheme.hides_single_sites
     is_exact = plan.prefers_exact_fit if schema is None else plan.method(schema).algorithm == "newton"
     shares_metrics = settings.security.share_site_metrics
@@ -46,8 +49,7 @@ def who_sees_what(
         "The coordinator": [*in_the_open, seen_sums, "The model."],
         "Another site": [
             "The model after each round, and the agreed labels, means and standard deviations.",
-            "The other sites' names, and their "
-            + ("number of rows in all." if is_exact else "weights in the mix."),
+            "The other sites' names, and their " + ("number of rows in all." if is_exact else "weights in the mix."),
             *["The pooled Hessian, to choose the penalty."] * (is_exact and settings.model.l2 == "auto"),
         ],
         "The coordinator together with some sites": [
@@ -56,15 +58,19 @@ def who_sees_what(
             else "Each site's own part of every sum."
         ],
     }
-    return Disclosure(stays, _sums(plan, is_exact), parties, _cautions(plan, site_count, counts or {}))
+    return Disclosure(stays, _sums(plan, schema, is_exact), parties, _cautions(plan, site_count, counts or {}))
 
 
-def _sums(plan: Plan, is_exact: bool) -> list[str]:
+def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
     fitting = (
         "For the fit, in each round: the loss, its gradient and its Hessian, which holds the inputs' cross-products."
         if is_exact
         else "For training, in each round: the change to the model's trainable weights and to its buffers, such as "
         "batch normalisation's means and counters. Frozen weights do not travel."
+    )
+    histogram = (
+        "For the AUC: a histogram of the test rows' scores, and then one by class, whose bins each hold at least "
+        f"{FEWEST_SUBJECTS} people."
     )
     scaffold = "SCAFFOLD's change in the mean gradient, in each round."
     return [
@@ -73,12 +79,12 @@ def _sums(plan: Plan, is_exact: bool) -> list[str]:
         fitting,
         *[scaffold] * (plan.settings.training.algorithm == "scaffold"),
         "Flags that show, within a factor of four or more, how large the largest part of a sum is.",
-        "For the metrics: counts and errors on held-out rows, and a histogram of scores whose bins hold at least "
-        f"{FEWEST_SUBJECTS} people when they are split by class.",
+        "For the metrics: counts and errors on held-out rows.",
+        *[histogram] * (schema is None or schema.target.task == "classification"),
     ]
 
 
-def _cautions(plan: Plan, site_count: int, counts: Mapping[str, RowCounts]) -> list[str]:
+def _cautions(plan: Plan, site_count: int | None, counts: Mapping[str, RowCounts]) -> list[str]:
     settings, sizes = plan.settings, {name: own.train for name, own in counts.items()}
     largest = max(sizes, key=sizes.__getitem__, default=None)
     share = sizes[largest] / sum(sizes.values()) if largest is not None else 0.0
@@ -88,10 +94,11 @@ def _cautions(plan: Plan, site_count: int, counts: Mapping[str, RowCounts]) -> l
             site_count == FEWEST_SITES - 1
         ),
         f"Site {largest} holds {share:.0%} of the training rows, so the sums are close to its own.": (
-            site_count > 1 and share >= DOMINANT_SHARE
+            len(sizes) > 1 and share >= DOMINANT_SHARE
         ),
         "Rounds cover different sites. Comparing their sums shows roughly what single sites sent, the more so "
-        "where one site outweighs the others in its round.": sampled is not None and sampled < site_count,
+        "where one site outweighs the others in its round.": sampled is not None
+        and (site_count is None or sampled < site_count),
         "Rows are counted as people, since 'data.subject' is not set. Set it if a person can have several rows.": (
             settings.data.subject is None
         ),

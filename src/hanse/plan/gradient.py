@@ -2,7 +2,7 @@
 
 from hanse.data.schema import Schema
 from hanse.federation.averaging import Averaging
-from hanse.learning.gradient.recipe import Recipe
+from hanse.learning.gradient.recipe import Rate, Recipe
 from hanse.learning.gradient.server import ServerOptimizer
 from hanse.learning.gradient.trainer import Trainer
 from hanse.models.network import Network
@@ -11,6 +11,7 @@ from hanse.study.settings import Settings
 from hanse.study.study import Study
 
 _ADAM_RATES = {"linear": 0.01, "mlp": 0.003}
+_PENALTY_ON_SUMMED_LOSS = 5.0  # For built-in models. It fades as rows are added.
 
 
 def gradient_method(study: Study, schema: Schema) -> Averaging:
@@ -18,23 +19,24 @@ def gradient_method(study: Study, schema: Schema) -> Averaging:
     algorithm = "fedavg" if settings.training.algorithm == "auto" else settings.training.algorithm
     own_loss = study.own_loss.load() if isinstance(study.own_loss, Code) else study.own_loss
     trainer = Trainer(Network(settings.model, study.own_model, schema, settings.seed), own_loss)
-    return Averaging(algorithm, settings, trainer, _recipe(settings, algorithm), _server(settings, algorithm))
+    return Averaging(
+        algorithm, settings, trainer, _recipe(settings, algorithm, schema), _server(settings, algorithm, schema)
+    )
 
 
-def _recipe(settings: Settings, algorithm: str) -> Recipe:
+def _recipe(settings: Settings, algorithm: str, schema: Schema) -> Recipe:
     """Left alone, it is Adam with a falling rate, which needs no tuning. A rate or a momentum means SGD."""
     training, model = settings.training, settings.model
     is_untuned = training.learning_rate is None and training.momentum is None
     uses_adam = training.optimizer == "adam" or (training.optimizer == "auto" and is_untuned)
-    momentum = (
-        training.momentum if training.momentum is not None else 0.9 * (training.optimizer == "momentum")
-    )
-    default_rate = _ADAM_RATES.get(model.name, 0.001) if uses_adam else 0.02 * (1 - momentum)
-    default_l2 = 1e-3 if model.name in _ADAM_RATES else 0.0
+    momentum = training.momentum if training.momentum is not None else 0.9 * (training.optimizer == "momentum")
+    rate = _adam_rate(settings, schema) if uses_adam else _stable_sgd_rate(schema) * (1 - momentum)
+    if algorithm == "fedavgm":
+        rate *= 1 - training.server_momentum  # The server's momentum repeats each change many times.
+    default_l2 = _PENALTY_ON_SUMMED_LOSS / schema.training_rows if model.name in _ADAM_RATES else 0.0
     return Recipe(
         optimizer="adam" if uses_adam else "sgd",
-        learning_rate=training.learning_rate or default_rate,
-        decays=training.learning_rate is None,
+        learning_rate=_rate(training.learning_rate, rate, settings),
         momentum=momentum,
         batch_size=training.batch_size,
         local_epochs=training.local_epochs,
@@ -45,10 +47,23 @@ def _recipe(settings: Settings, algorithm: str) -> Recipe:
     )
 
 
-def _server(settings: Settings, algorithm: str) -> ServerOptimizer:
+def _adam_rate(settings: Settings, schema: Schema) -> float:
+    return _ADAM_RATES.get(settings.model.name, 0.003 if schema.tensor_shape is None else 0.001)
+
+
+def _stable_sgd_rate(schema: Schema) -> float:
+    """The curvature of squared error grows with the number of inputs, where they are correlated."""
+    is_unbounded = schema.target.task in ("regression", "count") and schema.tensor_shape is None
+    return min(0.02, 0.25 / schema.input_count) if is_unbounded else 0.05
+
+
+def _server(settings: Settings, algorithm: str, schema: Schema) -> ServerOptimizer:
     rate, momentum = settings.training.server_learning_rate, settings.training.server_momentum
     if algorithm in ("fedadam", "fedyogi"):
-        return ServerOptimizer("adam" if algorithm == "fedadam" else "yogi", rate or 0.02, momentum)
-    if algorithm == "fedavgm":
-        return ServerOptimizer("momentum", rate or 1.0, momentum)
-    return ServerOptimizer("average", rate or 1.0)
+        default = 3 * _adam_rate(settings, schema)
+        return ServerOptimizer("adam" if algorithm == "fedadam" else "yogi", _rate(rate, default, settings), momentum)
+    return ServerOptimizer("momentum" if algorithm == "fedavgm" else "average", Rate(rate or 1.0), momentum)
+
+
+def _rate(given: float | None, default: float, settings: Settings) -> Rate:
+    return Rate(given) if given is not None else Rate(default, falls_over=settings.training.rounds)

@@ -1,6 +1,7 @@
 """The parts that a study's settings come to. The coordinator and every site derive the same ones."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
@@ -35,13 +36,11 @@ class Plan:
 
     @property
     def prefers_exact_fit(self) -> bool:
-        return self.settings.training.algorithm in ("auto", "newton") and not obstacle_to_exact_fit(
-            self.settings
-        )
+        return self.settings.training.algorithm in ("auto", "newton") and not obstacle_to_exact_fit(self.settings)
 
-    def check_sites(self, names: Sequence[str]) -> None:
+    def check_site_count(self, count: int) -> None:
         with self._located():
-            check_sites(self.settings, len(names))
+            check_sites(self.settings, count)
 
     def site(self, name: str, sample: Sample, test_sample: Sample | None = None) -> Site:
         data, needs_validation = self.settings.data, self.settings.training.patience is not None
@@ -71,14 +70,8 @@ class Plan:
             if getattr(training, key) != default
             and (algorithm == "newton" or algorithm not in used_by.get(key, [algorithm]))
         ]
-        idle += ["model.hidden"] * (
-            self.settings.model.name != "mlp" and self.settings.model.hidden != Model().hidden
-        )
-        return (
-            [f"With this model and the algorithm '{algorithm}', {listed(idle)} has no effect."]
-            if idle
-            else []
-        )
+        idle += ["model.hidden"] * (self.settings.model.name != "mlp" and self.settings.model.hidden != Model().hidden)
+        return [f"With this model and the algorithm '{algorithm}', {listed(idle)} has no effect."] if idle else []
 
     def _learner(self, schema: Schema, training_rows: Rows) -> Learner:
         return self.method(schema).learner(training_rows)
@@ -97,5 +90,5 @@ class Plan:
 
         return gradient_method(self.study, schema)
 
-    def _located(self) -> Any:
-        return located(file=self.study.path and str(self.study.path))
+    def _located(self) -> AbstractContextManager[None]:
+        return located(file=str(self.study.path) if self.study.path else None)

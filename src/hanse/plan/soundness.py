@@ -19,9 +19,7 @@ def check_settings(settings: Settings) -> None:
             f"{obstacle or f'the algorithm {training.algorithm!r}'}. Remove one of the two."
         )
     if model.site_intercepts and settings.data.event is not None:
-        raise InputError(
-            "Remove 'model.site_intercepts': a Cox model already has a baseline hazard for each site."
-        )
+        raise InputError("Remove 'model.site_intercepts': a Cox model already has a baseline hazard for each site.")
 
 
 def check_sites(settings: Settings, site_count: int) -> None:
@@ -32,9 +30,7 @@ def check_sites(settings: Settings, site_count: int) -> None:
         )
     fewest, sampled = min(FEWEST_SITES, site_count), settings.federation.sites_per_round
     if sampled is not None and sampled < fewest:
-        raise InputError(
-            f"'federation.sites_per_round' must be at least {fewest}, or a sum would expose a site."
-        )
+        raise InputError(f"'federation.sites_per_round' must be at least {fewest}, or a sum would expose a site.")
 
 
 def obstacle_to_exact_fit(settings: Settings) -> str | None:
@@ -75,9 +71,7 @@ def _check_data(data: Data) -> None:
     for name, (low, high) in data.ranges.items():
         faults[f"'data.ranges' must give '{name}' as [lowest, highest]."] = not low <= high
     for name, labels in data.categorical.items() if isinstance(data.categorical, dict) else ():
-        faults[f"'data.categorical' lists a label of '{name}' twice."] = len(
-            set(map(label_key, labels))
-        ) < len(labels)
+        faults[f"'data.categorical' lists a label of '{name}' twice."] = len(set(map(label_key, labels))) < len(labels)
     _refuse_first(faults)
 
 

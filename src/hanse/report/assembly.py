@@ -33,9 +33,7 @@ def coordinators_record(plan: Plan, outcome: Outcome, rounds: list[Round]) -> Re
         scores=outcome.scores,
         baselines=None,
         sites={
-            name: SiteRecord(
-                counts=counts, weight=fit.shares.get(name, 0.0), scores=outcome.site_scores.get(name)
-            )
+            name: SiteRecord(counts=counts, weight=fit.shares.get(name, 0.0), scores=outcome.site_scores.get(name))
             for name, counts in outcome.counts.items()
         },
         rounds=rounds,
@@ -44,7 +42,7 @@ def coordinators_record(plan: Plan, outcome: Outcome, rounds: list[Round]) -> Re
         imputed=findings.imputed,
         notes=[*notes_before_training(plan, outcome.survey, outcome.counts), *fit.notes],
         disclosure=who_sees_what(plan, len(outcome.counts), schema, outcome.counts),
-        failure=fit.failure and str(fit.failure),
+        failure=str(fit.failure) if fit.failure else None,
     )
 
 
@@ -57,7 +55,7 @@ def own_record(site: Holdings, weights: Named, weight: float) -> SiteRecord:
         scores=OwnScores(weights).apply(site),
         description=prepared.description,
         intercepts=_intercepts(prepared.schema, weights, prepared.learner.own_weights(weights)),
-        notes=site.notes,
+        notes=[*site.notes, *_on_own_intercept(site)],
     )
 
 
@@ -88,6 +86,16 @@ def notes_before_training(plan: Plan, survey: Survey, counts: Mapping[str, RowCo
     totals = {why: sum(getattr(own, key) for own in counts.values()) for key, why in reasons.items()}
     rows = [f"Left out {total:,} row{'s' * (total > 1)} {why}." for why, total in totals.items() if total]
     return [*rows, *survey.findings.notes(), *plan.idle_settings(survey.schema)]
+
+
+def _on_own_intercept(site: Holdings) -> list[str]:
+    model, shares = site.settings.model, site.prepared.description.class_shares
+    if not (model.site_intercepts and model.l2 == 0 and 0 in shares.values()):
+        return []
+    return [
+        "Its training rows lack a class, so with no penalty its intercept is infinite, and the figure given only "
+        "stands for that. The other coefficients are not affected."
+    ]
 
 
 def _intercepts(schema: Schema, weights: Named, own: Named) -> list[float] | None:

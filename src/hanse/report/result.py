@@ -51,9 +51,7 @@ class Result:
         moved_to = _set_aside_other_run(folder, model_files)
         for name, content in model_files.items():
             write_atomically(folder / MODEL_FOLDER / name, content)
-        write_atomically(
-            folder / RESULT_FILE, msgspec.json.format(msgspec.json.encode(self._document)) + b"\n"
-        )
+        write_atomically(folder / RESULT_FILE, msgspec.json.format(msgspec.json.encode(self._document)) + b"\n")
         write_atomically(folder / REPORT_FILE, render(self.record).encode())
         return moved_to
 
@@ -62,9 +60,7 @@ def check_writable(folder: Path) -> None:
     """Before the work, so that none of it is lost at the end."""
     nearest = next(path for path in (folder.absolute(), *folder.absolute().parents) if os.path.lexists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        raise InputError(
-            "The results cannot be written here, as it is not a writable folder.", file=str(nearest)
-        )
+        raise InputError("The results cannot be written here, as it is not a writable folder.", file=str(nearest))
 
 
 def _set_aside_other_run(folder: Path, model_files: dict[str, bytes]) -> Path | None:
@@ -72,9 +68,7 @@ def _set_aside_other_run(folder: Path, model_files: dict[str, bytes]) -> Path | 
         saved = {name: folder / MODEL_FOLDER / name for name in model_files}
         if all(path.is_file() and path.read_bytes() == model_files[name] for name, path in saved.items()):
             return None
-        found = [
-            path for path in (*saved.values(), folder / RESULT_FILE, folder / REPORT_FILE) if path.exists()
-        ]
+        found = [path for path in (*saved.values(), folder / RESULT_FILE, folder / REPORT_FILE) if path.exists()]
         if not found:
             return None
         shelf = next(p for n in itertools.count(1) if not (p := folder / EARLIER_FOLDER / str(n)).exists())

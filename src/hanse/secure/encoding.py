@@ -163,7 +163,7 @@ class Layout:
                 raise ProtocolError(f"The sum of '{name}' is larger than sites may send.") from error
         if name not in self._exponents:
             return np.asarray(run)
-        return np.asarray(run) / self._steps_per_unit(name)
+        return np.asarray(np.divide(run, self._steps_per_unit(name)))
 
 
 def _dtype(field: Field) -> type[np.generic]:

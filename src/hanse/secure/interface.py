@@ -62,6 +62,4 @@ class Collector:
         for site, received in self._received.items():
             if received < len(self._groups):
                 raise ProtocolError("Its part of the sum is incomplete.", site=site)
-        return self._layout.decode(
-            group.extract(total) for group, total in zip(self._groups, self._sums, strict=True)
-        )
+        return self._layout.decode(group.extract(total) for group, total in zip(self._groups, self._sums, strict=True))

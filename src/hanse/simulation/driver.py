@@ -10,7 +10,7 @@ from hanse.federation.site import Site
 T = TypeVar("T")
 
 
-def drive(program: Program[T], sites: Mapping[str, Site], on_round: Callable[[RoundDone], None]) -> T:
+def drive(program: Program[T], sites: Mapping[str, Site], on_round: Callable[[RoundDone], object]) -> T:
     try:
         request = next(program)
         while True:

@@ -35,9 +35,7 @@ class _OneParty(LocalSites):
 def over_all_pairs(sites: Sequence[Holdings], weights: Named) -> Scores:
     """The C-index, also between rows at different sites."""
     tests = [site.prepared.rows.test for site in sites]
-    risks = [
-        site.prepared.learner.outputs(weights, rows)[:, 0] for site, rows in zip(sites, tests, strict=True)
-    ]
+    risks = [site.prepared.learner.outputs(weights, rows)[:, 0] for site, rows in zip(sites, tests, strict=True)]
     totals = concordance_totals(np.concatenate(risks), np.concatenate([rows.targets for rows in tests]))
     return {"c_index": concordance(totals)}
 
@@ -64,9 +62,7 @@ def baselines(
     return Baselines(scores_of("all rows pooled", pooled), local)
 
 
-def _train_alone(
-    method: Method, like: Holdings, name: str, rows: Split[Rows], fewest_subjects: int
-) -> Scores:
+def _train_alone(method: Method, like: Holdings, name: str, rows: Split[Rows], fewest_subjects: int) -> Scores:
     target = like.prepared.schema.target
     if isinstance(method, Averaging) and not len(rows.validation):
         training = msgspec.structs.replace(method.settings.training, patience=None)
@@ -79,12 +75,12 @@ def _train_alone(
         fit = run_locally(method.fit(LocalSites(party), unobserved))
         if fit.failure is not None:
             raise fit.failure
-        scores = run_locally(
-            evaluate(_OneParty(party, fewest_subjects), target, fit.weights, "test", with_auc=True)
-        )
+        scores = run_locally(evaluate(_OneParty(party, fewest_subjects), target, fit.weights, "test", with_auc=True))
     except HanseError as error:
         if isinstance(error, SeparationError) and isinstance(method, ExactFit):
             # A site on its own would fall back on a penalty, so that is the fair comparison.
             return _train_alone(replace(method, l2="auto"), like, name, rows, fewest_subjects)
         scores = dict.fromkeys(task_for(target).metric_names, undefined(error.cause))
+    if target.task == "survival":
+        del scores["loss"]  # Its risk sets span all sites, so it cannot be held against the federation's.
     return of_one_party(scores)

@@ -90,14 +90,12 @@ def _run(plan: Plan, progress: Announce) -> tuple[Result, Outcome]:
 
 def _sites(plan: Plan, progress: Announce) -> dict[str, Site]:
     sites = {name: plan.site(name, sample, test) for name, sample, test in site_samples(plan.study, progress)}
-    plan.check_sites(list(sites))
+    plan.check_site_count(len(sites))
     progress("Agreeing on the features")
     return sites
 
 
-def _with_hindsight(
-    record: Record, plan: Plan, outcome: Outcome, sites: list[Holdings], progress: Announce
-) -> Record:
+def _with_hindsight(record: Record, plan: Plan, outcome: Outcome, sites: list[Holdings], progress: Announce) -> Record:
     weights, target, together = outcome.fit.weights, record.schema.target, LocalSites(*sites)
     scores, notes, fewest_subjects = record.scores, record.notes, FEWEST_SUBJECTS
     has_tests = not why_withheld(together, "test")
@@ -108,9 +106,7 @@ def _with_hindsight(
         scores = hindsight.over_all_pairs(sites, weights) | scores
 
     own = {site.name: own_record(site, weights, record.sites[site.name].weight) for site in sites}
-    own = {
-        name: replace(site, scores=hindsight.of_one_party(site.scores or {})) for name, site in own.items()
-    }
+    own = {name: replace(site, scores=hindsight.of_one_party(site.scores or {})) for name, site in own.items()}
     baselines = None
     if plan.settings.simulation.baselines and has_tests and outcome.fit.failure is None:
         baselines = hindsight.baselines(plan.method(record.schema), sites, fewest_subjects, progress)

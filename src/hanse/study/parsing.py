@@ -20,9 +20,7 @@ S = TypeVar("S", bound=Section)
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MOST_STUDY_BYTES:
-            raise InputError(
-                f"A study file may hold at most {MOST_STUDY_BYTES:,} bytes. Is this a data file?"
-            )
+            raise InputError(f"A study file may hold at most {MOST_STUDY_BYTES:,} bytes. Is this a data file?")
         text = path.read_text(encoding="utf-8-sig")
         return tomllib.loads(text)
     except OSError as error:

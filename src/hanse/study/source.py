@@ -31,9 +31,7 @@ class Source:
 
     @property
     def holds_tensors(self) -> bool:
-        return isinstance(self.file, tuple) or any(
-            kind.__name__ == "Dataset" for kind in type(self.file).__mro__
-        )
+        return isinstance(self.file, tuple) or any(kind.__name__ == "Dataset" for kind in type(self.file).__mro__)
 
 
 def _resolved(data: Any, folder: Path) -> Any:

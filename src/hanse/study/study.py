@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ import msgspec
 from hanse.errors import InputError, did_you_mean, located
 from hanse.names import label_key, tidy
 from hanse.study.code import Code
-from hanse.study.parsing import SOURCE_KEYS, convert, read_toml, with_changes
+from hanse.study.parsing import SOURCE_KEYS, convert, parse_assignment, read_toml, with_changes
 from hanse.study.settings import Settings
 from hanse.study.source import Source
 
 BUILT_IN_MODELS = ("linear", "mlp")
+MOST_NAME_LENGTH = 100
 FROM_PYTHON = "(given in Python)"
 
 OwnCode = Code | Callable[..., Any]
@@ -38,9 +39,7 @@ class Study:
         self._tables = tables
 
         sites, simulation, model = (_table(tables, name) for name in ("sites", "simulation", "model"))
-        self.sources = {
-            _site_name(n): Source.of(given, self.folder, f"sites.{n}") for n, given in sites.items()
-        }
+        self.sources = {_site_name(n): Source.of(given, self.folder, f"sites.{n}") for n, given in sites.items()}
         if len({label_key(name) for name in self.sources}) < len(sites):
             raise InputError("Two sites have the same name, apart from letter case or spaces.")
         to_divide = {key: simulation.pop(key) for key in SOURCE_KEYS if key in simulation}
@@ -55,11 +54,12 @@ class Study:
         self._check_sources()
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], changes: Mapping[str, Any] | None = None) -> "Study":
-        """Read a study file. `changes` has dotted keys: {"training.rounds": 5}."""
+    def load(cls, path: str | os.PathLike[str], changes: Mapping[str, Any] | Sequence[str] = ()) -> "Study":
+        """Read a study file. `changes` is {"training.rounds": 5}, or as on a command line ["training.rounds=5"]."""
         path = Path(path)
+        changes = changes if isinstance(changes, Mapping) else dict(map(parse_assignment, changes))
         with located(file=str(path)):
-            study = cls(path.parent, **with_changes({"name": path.stem, **read_toml(path)}, changes or {}))
+            study = cls(path.parent, **with_changes({"name": path.stem, **read_toml(path)}, changes))
         study.path = path
         return study
 
@@ -103,9 +103,7 @@ class Study:
         if self.to_divide is not None and self.sources:
             raise InputError("The study has both [sites] and 'simulation.file'. Keep one of them.")
         if self.to_divide is not None and ways_to_divide != 1:
-            raise InputError(
-                "With 'simulation.file', set either 'simulation.site_column' or 'simulation.sites'."
-            )
+            raise InputError("With 'simulation.file', set either 'simulation.site_column' or 'simulation.sites'.")
         if self.to_divide is None and ways_to_divide:
             raise InputError("'site_column' and 'sites' under [simulation] need 'simulation.file'.")
 
@@ -119,8 +117,6 @@ def _table(tables: Mapping[str, Any], name: str) -> dict[str, Any]:
 
 def _site_name(name: object) -> str:
     text = tidy(str(name))
-    if not (0 < len(text) <= 100 and text.isprintable()):
-        raise InputError(
-            f"A site's name must have 1 to 100 printable characters, which {text[:100]!r} has not."
-        )
+    if not (0 < len(text) <= MOST_NAME_LENGTH and text.isprintable()):
+        raise InputError(f"A site's name must have 1 to {MOST_NAME_LENGTH} printable characters: {text[:200]!r}")
     return text

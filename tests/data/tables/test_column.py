@@ -42,7 +42,7 @@ def test_numbers_come_back_in_every_locale(cents, marks):
 @pytest.mark.parametrize(("cell", "point", "comma"), [("1.234", 1.234, 1234), ("1,234", 1234, 1.234)])
 def test_an_ambiguous_mark_is_never_guessed(cell, point, comma):
     assert column(cell).kind == "faulty numbers"
-    with pytest.raises(InputError, match=r"data\.decimal"):
+    with pytest.raises(InputError, match=r"`decimal`"):
         column(cell, "12").numbers()
     assert column(cell, decimal=".").numbers().tolist() == [point]
     assert column(cell, decimal=",").numbers().tolist() == [comma]
@@ -59,9 +59,7 @@ def test_points_are_decimal_between_commas(read):
     assert read('a,codes\n1.234,"1,2"\n').column("a").kind == "faulty numbers"
 
 
-@pytest.mark.parametrize(
-    "mark", ["", " ", None, "NA", "n/a", "NaN", "null", "?", ".", "-", "#DIV/0!", "None"]
-)
+@pytest.mark.parametrize("mark", ["", " ", None, "NA", "n/a", "NaN", "null", "?", ".", "-", "#DIV/0!", "None"])
 def test_usual_marks_for_missing_numbers(mark):
     assert column("1", mark, "2.5").absent().tolist() == [False, True, False]
     np.testing.assert_array_equal(column("1", mark, "2.5").numbers(), [1, np.nan, 2.5])

@@ -155,7 +155,7 @@ def test_the_nearest_name_stays_in_the_evidence(read):
 def test_other_encodings_need_to_be_named(read):
     content = "town,age\nLübeck,63\n".encode("cp1252")
     assert read(content, encoding="cp1252").column("town").labels().texts == ("Lübeck",)
-    with pytest.raises(InputError, match=r"CSV UTF-8.*data\.encoding"):
+    with pytest.raises(InputError, match=r"CSV UTF-8.*`encoding`"):
         read(content)
     with pytest.raises(InputError, match="unknown encoding"):
         read(content, encoding="klingon")

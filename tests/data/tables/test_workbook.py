@@ -60,7 +60,7 @@ def test_a_sheet_with_no_header(save):
 
 def test_two_likely_sheets_need_a_choice(save):
     path = save(old=DATA, new=[[*DATA[0], "remark"], [30, 1, False, "new"]])
-    with pytest.raises(InputError, match=r"data\.sheet"):
+    with pytest.raises(InputError, match=r"`sheet`"):
         read_table(path, Reading(expect=("sick",)))
     assert read_table(path, Reading(sheet="New")).column("age").numbers().tolist() == [30]
     with pytest.raises(InputError, match=r"no sheet 'newer'.*'old', 'new'"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hanse.arrays import Flags, Floats, Integers
+from hanse.arrays import Array, Flags, Floats, Integers
 from hanse.data.tables.limits import clipped
 from hanse.data.tables.parsed import LARGEST, Kind, Parsed
 from hanse.data.tables.spellings import AMBIGUOUS, WITH_UNIT
@@ -26,9 +26,7 @@ class Labels:
 class Column:
     """The cells of one column in the rows of one table. Nothing here shows a cell from another row."""
 
-    def __init__(
-        self, name: str, origin: str, parsed: Parsed, rows: Integers | slice, row_numbers: Integers
-    ) -> None:
+    def __init__(self, name: str, origin: str, parsed: Parsed, rows: Integers | slice, row_numbers: Integers) -> None:
         self.name = name
         self._origin = origin
         self._parsed = parsed
@@ -64,6 +62,10 @@ class Column:
         codes[used] = [code_of[key] for key in keys]
         return Labels(codes[spellings], tuple(code_of), tuple(commonest[key] for key in code_of))
 
+    def as_typed(self) -> Array:
+        """The cells as text, with leading zeros and letter case kept."""
+        return self._parsed.cells.cast(str).fill_null("").str.strip_chars().to_numpy()[self._rows]
+
     def _refusal(self) -> InputError:
         faulty = self._parsed.faulty[self._rows]
         position = int(np.argmax(faulty if faulty.any() else ~self.absent()))
@@ -77,9 +79,7 @@ class Column:
 
     def _fault(self, cell: str, value: float) -> str:
         if self.kind == "dates":
-            return (
-                "holds dates, not numbers. List it in data.ignore, or replace it by a number such as an age."
-            )
+            return "holds dates, not numbers. List it in data.ignore, or replace it by a number such as an age."
         if self.kind == "text":
             return "holds text, not numbers. List it in data.categorical or data.ignore."
         if abs(value) > LARGEST or cell.lstrip("+-") in ("inf", "infinity"):

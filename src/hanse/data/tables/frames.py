@@ -27,13 +27,9 @@ def read_parquet(path: Path, reading: Reading) -> Contents:
         with path.open("rb") as file:
             frame = pl.read_parquet(file)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
-        raise InputError(
-            "The file is damaged or not Parquet. Export it again.", evidence=str(error)
-        ) from None
+        raise InputError("The file is damaged or not Parquet. Export it again.", evidence=str(error)) from None
     # pandas stores its row positions under such names.
-    return read_frame(
-        frame.drop(name for name in frame.columns if name.startswith("__index_level_")), reading
-    )
+    return read_frame(frame.drop(name for name in frame.columns if name.startswith("__index_level_")), reading)
 
 
 def read_frame(frame: Any, reading: Reading) -> Contents:
@@ -53,9 +49,7 @@ def read_frame(frame: Any, reading: Reading) -> Contents:
     check_shape(len(columns[0]), len(columns))
     if reading.columns and names == [str(place) for place in range(len(names))]:
         if len(reading.columns) != len(names):
-            raise InputError(
-                f"data.columns has {len(reading.columns)} names, but the table has {len(names)} columns."
-            )
+            raise InputError(f"data.columns has {len(reading.columns)} names, but the table has {len(names)} columns.")
         names = list(reading.columns)
     return Contents(names, columns, np.arange(1, len(columns[0]) + 1))
 
@@ -70,8 +64,6 @@ def _series(name: str, cells: Any) -> pl.Series:
         return pl.Series(np.array(cells))
     if hasattr(cells, "isna"):
         cells = np.where(cells.isna(), None, cells.to_numpy(dtype=object))
-    if any(
-        issubclass(kind, list | tuple | dict | set | bytes | np.ndarray) for kind in set(map(type, cells))
-    ):
+    if any(issubclass(kind, list | tuple | dict | set | bytes | np.ndarray) for kind in set(map(type, cells))):
         return pl.Series([[0]] * len(cells))  # refused as nested if it is ever asked for
     return pl.Series([cell_text(cell) for cell in cells], dtype=pl.String)

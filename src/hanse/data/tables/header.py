@@ -67,8 +67,7 @@ def _words(row: Row) -> int:
 def _matched(row: Row, wanted: set[str]) -> dict[str, int]:
     """The place of each wanted name. Numbers are their own keys, which saves most of the work."""
     keys = (
-        cell if cell.lstrip("-").replace(".", "").isdecimal() else name_key(cell[:MOST_NAME_LENGTH])
-        for cell in row
+        cell if cell.lstrip("-").replace(".", "").isdecimal() else name_key(cell[:MOST_NAME_LENGTH]) for cell in row
     )
     return {key: place for place, key in enumerate(keys) if key in wanted}
 

@@ -28,9 +28,7 @@ def lay_out(grid: Grid, reading: Reading) -> Contents:
     if header:
         names = grid.top[header.index][: grid.widths[grid.used[header.index]]]
         if max(map(len, names)) > MOST_NAME_LENGTH:
-            raise InputError(
-                f"A column name has more than {MOST_NAME_LENGTH:,} characters, which is the limit."
-            )
+            raise InputError(f"A column name has more than {MOST_NAME_LENGTH:,} characters, which is the limit.")
         skipped["above the header"], rows = grid.used[: header.index], grid.used[header.index + 1 :]
         repeats = grid.are_like(grid.top[header.index], rows)
         skipped["repeating the header"], rows = rows[repeats], rows[~repeats]

@@ -44,9 +44,7 @@ class Parsed:
 
 def parse(name: str, cells: pl.Series, marks: DecimalMarks, missing: Sequence[Value]) -> Parsed:
     if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
-        raise InputError(
-            f"Column '{name}' holds lists, records or bytes, not single values. List it in data.ignore."
-        )
+        raise InputError(f"Column '{name}' holds lists, records or bytes, not single values. List it in data.ignore.")
     if cells.dtype.is_temporal():
         absent = cells.is_null().to_numpy()
         shown = cells.to_physical() if cells.dtype == pl.Duration else cells
@@ -58,13 +56,9 @@ def parse(name: str, cells: pl.Series, marks: DecimalMarks, missing: Sequence[Va
 
 def _parse_numeric(cells: pl.Series, missing: Sequence[Value]) -> Parsed:
     values = cells.cast(pl.Float64).to_numpy()
-    absent = np.isnan(values) | _marked(
-        values.astype(np.float32) if cells.dtype == pl.Float32 else values, missing
-    )
+    absent = np.isnan(values) | _marked(values.astype(np.float32) if cells.dtype == pl.Float32 else values, missing)
     faulty = ~absent & (np.abs(values) > LARGEST)
-    return Parsed(
-        cells, "faulty numbers" if faulty.any() else "numbers", _blanked(values, absent), absent, faulty
-    )
+    return Parsed(cells, "faulty numbers" if faulty.any() else "numbers", _blanked(values, absent), absent, faulty)
 
 
 def _parse_text(name: str, cells: pl.Series, marks: DecimalMarks, missing: Sequence[Value]) -> Parsed:

@@ -72,9 +72,7 @@ class Table:
     def _place(self, name: str) -> int:
         places = self._places.get(name_key(name), [])
         if not places:
-            raise InputError(
-                f"There is no column '{name}'.{did_you_mean(name, self.names)}", file=self.origin
-            )
+            raise InputError(f"There is no column '{name}'.{did_you_mean(name, self.names)}", file=self.origin)
         if len(places) > 1:
             raise InputError(
                 f"{len(places)} columns are named '{name}'. Rename or remove all but one.", file=self.origin

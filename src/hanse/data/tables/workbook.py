@@ -86,11 +86,7 @@ def _sheet_names(book: CalamineWorkbook, wanted: str | None) -> list[str]:
     names = [sheet.name for sheet in sheets]
     if wanted is None:
         return [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
-    if (
-        found := [wanted]
-        if wanted in names
-        else [name for name in names if name_key(name) == name_key(wanted)]
-    ):
+    if found := [wanted] if wanted in names else [name for name in names if name_key(name) == name_key(wanted)]:
         return found
     raise InputError(f"The workbook has no sheet '{wanted}'.", evidence=f"it has {listed(names)}")
 
@@ -105,9 +101,7 @@ def _grid(book: CalamineWorkbook, name: str) -> Grid | None:
         return None
     check_shape(sheet.height, sheet.width, MOST_SHEET_CELLS)
     top, left = sheet.start
-    columns = [
-        list(map(cell_text, cells)) for cells in zip(*sheet.to_python(empty_as_none=True), strict=True)
-    ]
+    columns = [list(map(cell_text, cells)) for cells in zip(*sheet.to_python(empty_as_none=True), strict=True)]
     # A cell that is merged down a column is stored once, but meant for each of its rows.
     for (first, place), (last, _) in merges:
         if 0 <= first - top < sheet.height and 0 <= place - left < sheet.width:
@@ -136,8 +130,6 @@ def _data_sheet(grids: dict[str, Grid], reading: Reading) -> str:
 def _fit(top: list[Row], reading: Reading) -> _Fit:
     header = find_header(top, reading)
     if header and header.index + 1 < len(top):
-        return _Fit(
-            header.matches, True, header.width, {name_key(name) for name in top[header.index] if name}
-        )
+        return _Fit(header.matches, True, header.width, {name_key(name) for name in top[header.index] if name})
     widest = max(map(filled, top))
     return _Fit(0, widest == len(reading.columns), widest, set())

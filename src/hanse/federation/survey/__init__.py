@@ -45,10 +45,11 @@ def survey(sites: Sites, settings: Settings) -> Program[Survey]:
 
     target = yield from agree_on_target(sites, settings, form is not None, findings)
     _check_enough_rows(sites)
+    rows = sum(sites.rows("train").values())
     if form:
-        schema = Schema(target, [], *form)
+        schema = Schema(target, [], rows, *form)
     else:
-        schema = Schema(target, (yield from agree_on_features(sites, settings.data, columns, findings)))
+        schema = Schema(target, (yield from agree_on_features(sites, settings.data, columns, findings)), rows)
     yield from sites.tell(AdoptSchema(schema))
     return Survey(schema, findings)
 
@@ -56,8 +57,6 @@ def survey(sites: Sites, settings: Settings) -> Program[Survey]:
 def _check_enough_rows(sites: Sites) -> None:
     if len(sites.rows("train")) < sites.fewest_sites:
         idle = next(name for name in sites.names if name not in sites.rows("train"))
-        raise InputError(
-            f"It has no training rows, and a sum needs {sites.fewest_sites} sites that do.", site=idle
-        )
+        raise InputError(f"It has no training rows, and a sum needs {sites.fewest_sites} sites that do.", site=idle)
     if sum(counts.subjects["train"] for counts in sites.counts.values()) < sites.fewest_subjects:
         raise InputError(f"The training rows come from fewer than {sites.fewest_subjects} people in all.")

@@ -46,9 +46,7 @@ def tensor_form(introductions: dict[str, Introduction]) -> TensorForm | None:
     return first
 
 
-def candidate_columns(
-    introductions: dict[str, Introduction], settings: Settings, findings: Findings
-) -> list[str]:
+def candidate_columns(introductions: dict[str, Introduction], settings: Settings, findings: Findings) -> list[str]:
     data = settings.data
     by_site = {site: {name_key(name): name for name in told.columns} for site, told in introductions.items()}
     names = _usual_names(list(by_site.values()))
@@ -70,9 +68,7 @@ def candidate_columns(
         if 2 * len(lacking) > len(by_site) or (len(lacking) == 1 and len(by_site) == 2):
             findings.leave_out([name], NOT_SHARED)
         elif lacking:
-            unshared = [
-                own for k, own in by_site[lacking[0]].items() if any(k not in o for o in by_site.values())
-            ]
+            unshared = [own for k, own in by_site[lacking[0]].items() if any(k not in o for o in by_site.values())]
             raise InputError(
                 f"It has no column '{name}', which other sites have.{did_you_mean(name, unshared)} "
                 "Rename or add the column (it may be empty), or list it in 'data.ignore'.",
@@ -116,6 +112,4 @@ def _check_mentions(data: Data, names: list[str], findings: Findings) -> None:
                     + (hint or f" Their columns are {listed(names, 20)}.")
                 )
             needless.append(pattern)
-    findings.remark_on(
-        needless if data.features is None else [], "No site has {}, which 'data.ignore' names."
-    )
+    findings.remark_on(needless if data.features is None else [], "No site has {}, which 'data.ignore' names.")

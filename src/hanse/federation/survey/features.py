@@ -43,9 +43,7 @@ class Contents(Question, frozen=True):
             content = content_of(column)
             votes[index, content] = 1
             can_judge = content is Content.IDENTIFIERS or np.sum(~column.absent()) >= FEWEST_ROWS_TO_JUDGE
-            is_distinct = (
-                can_judge and column.kind == "numbers" and are_distinct_whole_numbers(observed(column))
-            )
+            is_distinct = can_judge and column.kind == "numbers" and are_distinct_whole_numbers(observed(column))
             is_text_identifier = content is Content.IDENTIFIERS and column.kind == "text"
             opinions.append([can_judge, is_distinct, is_text_identifier])
         return {"votes": votes, "opinions": np.array(opinions, np.int64)}
@@ -72,18 +70,14 @@ class Presence(Question, frozen=True):
         sample = site.cohort.train
         varied = [_people_off_the_mode(sample, name) for name in self.numeric]
         absences = (sample.column(name).absent() for name in [*self.numeric, *self.labelled])
-        present, missing = np.array(
-            [[sample.subjects.count(f) for f in (~absent, absent)] for absent in absences]
-        ).T
+        present, missing = np.array([[sample.subjects.count(f) for f in (~absent, absent)] for absent in absences]).T
         counts = {
             "observed": present,
             "missing": missing,
             "mixed": np.minimum(present, missing),
             "varied": varied,
         }
-        capped = {
-            name: np.minimum(people, FEWEST_SUBJECTS).astype(np.int64) for name, people in counts.items()
-        }
+        capped = {name: np.minimum(people, FEWEST_SUBJECTS).astype(np.int64) for name, people in counts.items()}
         return {**capped, "sites": (present > 0).astype(np.int64)}
 
 
@@ -104,9 +98,7 @@ class MissingApart(Question, frozen=True):
         return {"people": np.minimum(one_way + one_way.T + 1e-9, FEWEST_SUBJECTS).astype(np.int64)}
 
 
-def agree_on_features(
-    sites: Sites, data: Data, columns: list[str], findings: Findings
-) -> Program[list[Feature]]:
+def agree_on_features(sites: Sites, data: Data, columns: list[str], findings: Findings) -> Program[list[Feature]]:
     numeric, labelled = yield from _sort_by_content(sites, data, columns, findings)
     features: list[Feature] = []
     if numeric or labelled:
@@ -119,21 +111,13 @@ def agree_on_features(
         findings.leave_out([name for name in holders if holders[name] < fewest_holders], reasons.ONE_SITE)
         findings.leave_out([name for name in holders if observed_by[name] < FEWEST_SUBJECTS], reasons.EMPTY)
         usable = [name for name in columns if name not in findings.left_out]
-        varied = {
-            name: people >= FEWEST_SUBJECTS for name, people in zip(numeric, totals["varied"], strict=True)
-        }
+        varied = {name: people >= FEWEST_SUBJECTS for name, people in zip(numeric, totals["varied"], strict=True)}
 
-        features += yield from _numbers(
-            sites, data, {name: varied[name] for name in usable if name in varied}
-        )
-        features += yield from _categories(
-            sites, data, [name for name in usable if name not in varied], findings
-        )
+        features += yield from _numbers(sites, data, {name: varied[name] for name in usable if name in varied})
+        features += yield from _categories(sites, data, [name for name in usable if name not in varied], findings)
         coded = {feature.column for feature in features}
         findings.imputed = [name for name in usable if name in coded and missing[name]]
-        features += yield from _missing_flags(
-            sites, [name for name in usable if mixed[name] >= FEWEST_SUBJECTS]
-        )
+        features += yield from _missing_flags(sites, [name for name in usable if mixed[name] >= FEWEST_SUBJECTS])
         _remark_on_coding(usable, features, coded, findings)
     if not features:
         raise InputError(" ".join(["No column is left to learn from.", *findings.notes()]))
@@ -192,20 +176,16 @@ def _differs_at_many_sites(tally: Tally) -> bool:
 
 
 def _categories(sites: Sites, data: Data, columns: list[str], findings: Findings) -> Program[list[Category]]:
-    declared = {name: labels for name in columns if (labels := declared_labels(name, data))}
+    declared = {name: own for name in columns if (own := declared_labels(name, data))}
     proposed = yield from propose_labels(sites, [name for name in columns if name not in declared])
     labels, site_count = declared | proposed, len(sites.rows("train"))
     tallies = yield from count_labels(sites, labels)
     safe = {
-        name: [
-            label for label, hides in zip(own, tallies[name].hides_people(site_count), strict=False) if hides
-        ]
+        name: [label for label, hides in zip(own, tallies[name].hides_people(site_count), strict=False) if hides]
         for name, own in labels.items()
     }
     yield from check_spelling(sites, {name: own for name, own in proposed.items() if safe[name]}, tallies)
-    tallies |= yield from count_labels(
-        sites, {name: own for name, own in safe.items() if own != labels[name]}
-    )
+    tallies |= yield from count_labels(sites, {name: own for name, own in safe.items() if own != labels[name]})
 
     categories = []
     for name, own in safe.items():
@@ -216,9 +196,7 @@ def _categories(sites: Sites, data: Data, columns: list[str], findings: Findings
             categories.append(Category(name, [*own, OTHER] if has_other else own, fill))
             if tally.subjects[-1]:
                 merged_into = OTHER if has_other else fill
-                findings.remarks.append(
-                    f"Labels of '{name}' that are too rare to name count as '{merged_into}'."
-                )
+                findings.remarks.append(f"Labels of '{name}' that are too rare to name count as '{merged_into}'.")
     return categories
 
 
@@ -234,9 +212,7 @@ def _missing_flags(sites: Sites, columns: list[str]) -> Program[list[Missing]]:
     return [Missing(columns[index]) for index in kept]
 
 
-def _remark_on_coding(
-    usable: list[str], features: list[Feature], coded: set[str], findings: Findings
-) -> None:
+def _remark_on_coding(usable: list[str], features: list[Feature], coded: set[str], findings: Findings) -> None:
     flagged = {feature.column for feature in features if isinstance(feature, Missing)}
     findings.leave_out([name for name in usable if name not in coded | flagged], reasons.UNVARIED)
     findings.remark_on(

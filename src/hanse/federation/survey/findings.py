@@ -10,9 +10,7 @@ NOT_SHARED = "most sites have no such column"
 EMPTY = f"fewer than {FEWEST_SUBJECTS} people have a value"
 ONE_SITE = "only one site has values, so its sums would be that site's own"
 DATES = "dates are not used. Give a number in their place, such as an age"
-IDENTIFIERS = (
-    "they look like identifiers or free text. To use one, name it in 'data.features' or 'data.categorical'"
-)
+IDENTIFIERS = "they look like identifiers or free text. To use one, name it in 'data.features' or 'data.categorical'"
 UNVARIED = (
     f"fewer than {FEWEST_SUBJECTS} people differ from the rest, no value is shared by that many, "
     "or the values only tell the sites apart"

@@ -37,9 +37,7 @@ class ProposeLabels(Question, frozen=True):
             for index, name in enumerate(self.columns)
             for label in _common_labels(site.cohort.train, name)
         ]
-        return {
-            "union": union.table_of((i for i in items if len(i) <= union.MOST_ITEM_BYTES), self.table_rows)
-        }
+        return {"union": union.table_of((i for i in items if len(i) <= union.MOST_ITEM_BYTES), self.table_rows)}
 
 
 class CountLabels(Question, frozen=True):
@@ -88,9 +86,7 @@ def propose_labels(sites: Sites, columns: list[str]) -> Program[LabelsByColumn]:
     if not columns:
         return {}
     table_rows = 16 + 2 * len(columns)
-    while (
-        items := union.read_union((yield from sites.sum(ProposeLabels(columns, table_rows)))["union"])
-    ) is None:
+    while (items := union.read_union((yield from sites.sum(ProposeLabels(columns, table_rows)))["union"])) is None:
         table_rows *= 4
         if table_rows > MOST_TABLE_ROWS:
             raise ProtocolError("The sites' labels could not be joined.")
@@ -98,9 +94,7 @@ def propose_labels(sites: Sites, columns: list[str]) -> Program[LabelsByColumn]:
     for item in items:
         label = item[_INDEX_BYTES:].decode()
         spellings[int.from_bytes(item[:_INDEX_BYTES])].setdefault(label_key(label), label)
-    return {
-        name: sorted(found.values(), key=label_order) for name, found in zip(columns, spellings, strict=True)
-    }
+    return {name: sorted(found.values(), key=label_order) for name, found in zip(columns, spellings, strict=True)}
 
 
 def count_labels(sites: Sites, labels: LabelsByColumn) -> Program[dict[str, Tally]]:
@@ -134,9 +128,5 @@ def _tally(sample: Sample, name: str, labels: list[str]) -> Integers:
     subjects = sample.subjects.count_by(positions, len(labels) + 1)
     others = sample.subjects.count(positions != ABSENT) - subjects
     if sample.subjects.codes is not None:  # Someone with several labels is on both sides.
-        others = np.array(
-            [sample.subjects.count((positions != ABSENT) & (positions != p)) for p in range(len(others))]
-        )
-    return np.array(
-        [subjects, subjects > 0, np.minimum(np.minimum(subjects, others), FEWEST_SUBJECTS)], np.int64
-    )
+        others = np.array([sample.subjects.count((positions != ABSENT) & (positions != p)) for p in range(len(others))])
+    return np.array([subjects, subjects > 0, np.minimum(np.minimum(subjects, others), FEWEST_SUBJECTS)], np.int64)

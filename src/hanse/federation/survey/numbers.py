@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hanse.arrays import Floats, Named
-from hanse.data.identifiers import observed
+from hanse.data.identifiers import likely_code_for_missing, observed
 from hanse.data.rows import check_declared_values
 from hanse.data.sample import Sample
 from hanse.errors import InputError
@@ -13,8 +13,6 @@ from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Program, Question
 from hanse.federation.sites import Sites
 from hanse.secure.encoding import Field, Fields, Kind
-
-_USUAL_CODES_FOR_MISSING = (-99999, -9999, -999, -99, 999, 9999, 99999)
 
 
 class Moments(NamedTuple):
@@ -41,7 +39,8 @@ class Totals(Question, frozen=True):
             sums.append(values.sum())
             if (code := likely_code_for_missing(values)) is not None:
                 site.notes.append(
-                    f"'{name}' holds {code}, far from its other values. If that means missing, list it in 'data.missing'."
+                    f"'{name}' holds {code}, far from its other values. If that means missing, "
+                    "list it in 'data.missing'."
                 )
         return {"values": np.array(counts), "sums": np.array(sums)}
 
@@ -81,13 +80,3 @@ def numbers_in(sample: Sample, name: str) -> Floats:
             evidence=sample.first_value(name, ~column.absent()),
         )
     return observed(column)
-
-
-def likely_code_for_missing(values: Floats) -> int | None:
-    for extreme in (values.min(initial=0), values.max(initial=0)):
-        if (
-            extreme in _USUAL_CODES_FOR_MISSING
-            and np.abs(values[values != extreme]).max(initial=0) < abs(extreme) / 2
-        ):
-            return int(extreme)
-    return None

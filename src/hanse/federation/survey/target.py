@@ -37,9 +37,7 @@ class TargetSigns(Question, frozen=True):
     def answer(self, site: Holdings) -> Named:
         sample = site.cohort.train
         column = sample.column(sample.data.target)
-        is_text = column.kind == "text" or (
-            column.kind != "numbers" and _declared_task(sample.data) is not None
-        )
+        is_text = column.kind == "text" or (column.kind != "numbers" and _declared_task(sample.data) is not None)
         values = np.unique(column.numbers()) if len(sample) and not is_text else np.zeros(0)
         signs = (
             is_text and len(sample) > 0,
@@ -50,7 +48,7 @@ class TargetSigns(Question, frozen=True):
             len(values) > MOST_LIKELY_CLASSES,
             sample.has_class_indices,
         )
-        return {name: np.array(int(sign)) for name, sign in zip(_SIGNS, signs, strict=True)}
+        return {name: np.array(sign, np.int64) for name, sign in zip(_SIGNS, signs, strict=True)}
 
 
 class CheckNumbers(Notice[None], frozen=True):
@@ -70,9 +68,7 @@ class Outcomes(Question, frozen=True):
 
     def answer(self, site: Holdings) -> Named:
         sample = site.cohort.train
-        has_one = (
-            events(sample) if self.target.task == "survival" else encode_targets(sample, self.target) > 0
-        )
+        has_one = events(sample) if self.target.task == "survival" else encode_targets(sample, self.target) > 0
         return {"people": np.array(min(sample.subjects.count(has_one), FEWEST_SUBJECTS))}
 
 
@@ -82,9 +78,7 @@ class CheckTargetValues(Notice[None], frozen=True):
     def apply(self, site: Holdings) -> None:
         data = site.settings.data
         for sample in site.cohort if data.classes is not None else ():
-            strays = (
-                label_positions(sample.column(data.target), [label_text(c) for c in data.classes or ()]) < 0
-            )
+            strays = label_positions(sample.column(data.target), [label_text(c) for c in data.classes or ()]) < 0
             if strays.any():
                 raise InputError(
                     f"Column '{data.target}' has a value that 'data.classes' does not list.",
@@ -110,9 +104,7 @@ class KeepClasses(Notice[RowCounts], frozen=True):
         return site.counts
 
 
-def agree_on_target(
-    sites: Sites, settings: Settings, from_tensors: bool, findings: Findings
-) -> Program[Target]:
+def agree_on_target(sites: Sites, settings: Settings, from_tensors: bool, findings: Findings) -> Program[Target]:
     data = settings.data
     yield from sites.tell(CheckTargetValues())
     task = _declared_task(data)
@@ -123,10 +115,7 @@ def agree_on_target(
     if task == "classification":
         return Target(data.target, task, (yield from _settle_classes(sites, data, classes, findings)))
 
-    if (
-        task != "regression"
-        and (yield from sites.sum(Outcomes(Target(data.target, task))))["people"] < FEWEST_SUBJECTS
-    ):
+    if task != "regression" and (yield from sites.sum(Outcomes(Target(data.target, task))))["people"] < FEWEST_SUBJECTS:
         outcome = "an event" if task == "survival" else "a count above zero"
         raise InputError(f"Fewer than {FEWEST_SUBJECTS} people in the training rows have {outcome}.")
     if task == "survival":
@@ -149,9 +138,7 @@ def _declared_task(data: Data) -> Task | None:
     return data.task
 
 
-def _discover(
-    sites: Sites, data: Data, task: Task | None, findings: Findings
-) -> Program[tuple[Task, list[str]]]:
+def _discover(sites: Sites, data: Data, task: Task | None, findings: Findings) -> Program[tuple[Task, list[str]]]:
     signs = yield from sites.sum(TargetSigns())
     if signs["text"] and signs["numbers"]:
         yield from sites.tell(CheckNumbers())

@@ -132,9 +132,7 @@ def family_for(target: Target, targets: Array) -> Family:
         case "survival":
             return Cox(targets)
         case "classification":
-            return (
-                Binomial(targets) if len(target.classes) == 2 else Multinomial(targets, len(target.classes))
-            )
+            return Binomial(targets) if len(target.classes) == 2 else Multinomial(targets, len(target.classes))
 
 
 def width_for(target: Target) -> int:

@@ -39,9 +39,7 @@ def held_out_losses(site: SiteLikelihood, candidates: Candidates) -> Floats:
             inverse = (candidates.basis * candidates.spectra[index]) @ candidates.basis.T
             pull = design.pull_of_own_subject(residuals, inverse, subjects)
         # Without the person the Hessian is flatter, by their share of the curvature in this direction.
-        own, whole = (
-            _by_subject(pull * other, subjects) for other in (slopes.times_hessian(pull), residuals)
-        )
+        own, whole = (_by_subject(pull * other, subjects) for other in (slopes.times_hessian(pull), residuals))
         share = np.divide(own, whole, out=np.zeros_like(own), where=whole > 0)
         losses.append(site.family.loss(eta + change + pull / (1 - np.minimum(share, MOST_LEVERAGE))))
     return np.array(losses)
@@ -59,9 +57,7 @@ class _Design:
             self._own = site.offset_covariance(slopes)
             units = (np.broadcast_to(unit, slopes.weights.shape) for unit in np.eye(site.width))
             design = with_intercept(site.inputs)
-            self._absorbed = self._own @ np.array(
-                [(slopes.times_hessian(u).T @ design).ravel() for u in units]
-            )
+            self._absorbed = self._own @ np.array([(slopes.times_hessian(u).T @ design).ravel() for u in units])
 
     def times(self, step: Floats) -> Floats:
         matrix = step.reshape(self._width, -1)
@@ -83,9 +79,7 @@ class _Design:
             design = with_intercept(self._inputs[rows])
             people = None if subjects is None else np.unique(subjects[rows], return_inverse=True)[1]
             totals = _summed(residuals[rows], people)
-            steps = (
-                _summed(row_products(residuals[rows], design), people) - totals @ self._absorbed
-            ) @ inverse
+            steps = (_summed(row_products(residuals[rows], design), people) - totals @ self._absorbed) @ inverse
             moved = np.einsum("nkp,np->nk", steps.reshape(len(design), self._width, -1), design)
             pull[rows] = moved - steps @ self._absorbed.T + totals @ self._own
         return pull

@@ -68,9 +68,7 @@ class SiteLikelihood:
             step = -self.offset_covariance(slopes) @ gradient
             if -step @ gradient < 1e-20:
                 break
-            while not (
-                trial := self._penalised_loss(eta + offset + step, offset + step)
-            ) <= loss + 1e-12 * abs(loss):
+            while not (trial := self._penalised_loss(eta + offset + step, offset + step)) <= loss + 1e-12 * abs(loss):
                 step /= 2
             offset, loss = offset + step, trial
         return eta + offset, offset
@@ -78,7 +76,7 @@ class SiteLikelihood:
     def offset_covariance(self, slopes: Slopes) -> Floats:
         # A class that the site lacks has no curvature left once its offset has run far down.
         hessian = _shift_hessian(slopes) + ((self.offset_penalty or 0.0) + TINY) * np.eye(self.width)
-        return np.linalg.pinv(hessian, rcond=1e-13, hermitian=True)
+        return np.asarray(np.linalg.pinv(hessian, rcond=1e-13, hermitian=True), np.float64)
 
     def outputs(self, weights: Named, rows: Rows) -> Floats:
         coefficients = as_coefficients(weights)

@@ -65,17 +65,17 @@ class Objective:
         return np.asarray(np.kron(self._class_coupling(), np.diag(is_weight)), np.float64)
 
     def _ridge_gradient(self, coefficients: Floats) -> Floats:
-        gradient = self._class_coupling() @ coefficients
+        gradient: Floats = self._class_coupling() @ coefficients
         gradient[:, 0] = 0
         return gradient.ravel()
 
     def _gradient(self, point: Point, strength: float) -> Floats:
-        return (point.curvature.gradient + strength * self._ridge_gradient(point.coefficients))[
-            self.free.ravel()
-        ]
+        gradient: Floats = point.curvature.gradient + strength * self._ridge_gradient(point.coefficients)
+        return gradient[self.free.ravel()]
 
     def _hessian(self, point: Point) -> Floats:
-        return (point.curvature.hessian + self.strength * self._ridge())[self._free_square]
+        hessian: Floats = (point.curvature.hessian + self.strength * self._ridge())[self._free_square]
+        return hessian
 
 
 def independent_terms(hessian: Floats, considered: Flags, scale: float) -> Flags:

@@ -36,9 +36,7 @@ class Adam:
         unbias = (1 - 0.999**self._steps) ** 0.5
         spreads = torch._foreach_sqrt(self._squares)
         torch._foreach_add_(spreads, 1e-8 * unbias)
-        torch._foreach_addcdiv_(
-            self._weights, self._means, spreads, -self._rate * unbias / (1 - 0.9**self._steps)
-        )
+        torch._foreach_addcdiv_(self._weights, self._means, spreads, -self._rate * unbias / (1 - 0.9**self._steps))
 
 
 def optimizer_for(recipe: Recipe, weights: list[Tensor], rate: float) -> Sgd | Adam:

@@ -14,10 +14,19 @@ from hanse.seeds import generator
 FEWEST_DEFAULT_STEPS = 20
 
 
+class Rate(Struct, frozen=True):
+    start: float
+    falls_over: int | None = None  # Rounds, along half a cosine. None keeps it constant.
+
+    def in_round(self, number: int) -> float:
+        if self.falls_over is None:
+            return self.start
+        return self.start * (1 + math.cos(math.pi * (number - 1) / self.falls_over)) / 2
+
+
 class Recipe(Struct, frozen=True, kw_only=True):
     optimizer: Literal["sgd", "adam"] = "sgd"
-    learning_rate: float
-    decays: bool = False
+    learning_rate: Rate
     momentum: float = 0.0
     batch_size: int = 32
     local_epochs: int | None = None
@@ -25,11 +34,6 @@ class Recipe(Struct, frozen=True, kw_only=True):
     l2: float = 0.0
     proximal: float = 0.0  # FedProx's mu.
     corrects_drift: bool = False  # SCAFFOLD.
-
-    def rate_in(self, round_number: int, rounds: int) -> float:
-        if not self.decays:
-            return self.learning_rate
-        return self.learning_rate * (1 + math.cos(math.pi * (round_number - 1) / rounds)) / 2
 
     def steps(self, rows: int) -> int:
         if self.local_steps is not None:

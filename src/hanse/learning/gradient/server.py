@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from hanse.arrays import Array, Named
+from hanse.learning.gradient.recipe import Rate
 
 SQUARES_DECAY = 0.99
 ADAPTIVITY = 1e-3  # The paper's tau.
@@ -19,32 +20,30 @@ class ServerState(Struct, frozen=True):
 
 
 class ServerOptimizer(Struct, frozen=True):
-    rule: Literal["average", "momentum", "adam", "yogi"] = "average"
-    learning_rate: float = 1.0
+    rule: Literal["average", "momentum", "adam", "yogi"]
+    learning_rate: Rate
     momentum: float = 0.9
 
-    def step(self, state: ServerState, change: Named, trainable: Collection[str]) -> ServerState:
+    def step(self, state: ServerState, change: Named, trainable: Collection[str], number: int) -> ServerState:
         """Buffers are plainly averaged: momentum could drive a running variance below zero."""
-        following = ServerState({}, {}, {})
+        following, rate = ServerState({}, {}, {}), self.learning_rate.in_round(number)
         for name, weight in state.weights.items():
-            move = self._move(name, change[name], state, following) if name in trainable else change[name]
+            move = rate * self._direction(name, change[name], state, following) if name in trainable else change[name]
             if weight.dtype.kind == "i":
                 move = np.rint(move).astype(weight.dtype)
             following.weights[name] = np.asarray(weight + move, weight.dtype)
         return following
 
-    def _move(self, name: str, change: Array, state: ServerState, following: ServerState) -> Array:
+    def _direction(self, name: str, change: Array, state: ServerState, following: ServerState) -> Array:
         if self.rule == "average":
-            return change if self.learning_rate == 1 else self.learning_rate * change
+            return change
         velocity = self.momentum * state.velocity.get(name, 0.0)
         if self.rule == "momentum":
             following.velocity[name] = velocity + change
-            return self.learning_rate * following.velocity[name]
+            return following.velocity[name]
         following.velocity[name] = velocity + (1 - self.momentum) * change
         squares, square = state.squares.get(name, ADAPTIVITY**2), change**2
         towards = square - squares if self.rule == "adam" else square * np.sign(square - squares)
         following.squares[name] = squares + (1 - SQUARES_DECAY) * towards
-        move: Array = (
-            self.learning_rate * following.velocity[name] / (np.sqrt(following.squares[name]) + ADAPTIVITY)
-        )
+        move: Array = following.velocity[name] / (np.sqrt(following.squares[name]) + ADAPTIVITY)
         return move

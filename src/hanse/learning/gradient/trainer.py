@@ -31,12 +31,8 @@ class Trainer:
         names, parameters = list(network.trainable), list(network.trainable.values())
         starts = [torch.tensor(job.weights[name]) for name in names]
         # Small steps would vanish in half precision, so such weights are stepped in a wider copy.
-        weights = [
-            p.detach() if p.dtype == s.dtype else s.clone() for p, s in zip(parameters, starts, strict=True)
-        ]
-        narrow = [
-            (p, weight) for p, weight in zip(parameters, weights, strict=True) if p.dtype != weight.dtype
-        ]
+        weights = [p.detach() if p.dtype == s.dtype else s.clone() for p, s in zip(parameters, starts, strict=True)]
+        narrow = [(p, weight) for p, weight in zip(parameters, weights, strict=True) if p.dtype != weight.dtype]
         corrections = [torch.tensor(job.correction[name]) for name in names] if job.correction else []
         gradient_sums = [torch.zeros_like(correction) for correction in corrections]
         optimizer = optimizer_for(recipe, weights, job.learning_rate)

@@ -1,5 +1,6 @@
 """What a model's outputs mean, and metrics that can be computed from sums."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from hanse.arrays import Floats, Named
@@ -31,7 +32,13 @@ class Task(Protocol):
         """The columns that `hanse predict` writes."""
 
 
+TASKS: dict[str, Callable[[Target], Task]] = {
+    "classification": Classification,
+    "regression": Regression,
+    "count": Count,
+    "survival": Survival,
+}
+
+
 def task_for(target: Target) -> Task:
-    tasks = {"classification": Classification, "regression": Regression, "count": Count, "survival": Survival}
-    task: Task = tasks[target.task](target)
-    return task
+    return TASKS[target.task](target)

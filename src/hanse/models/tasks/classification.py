@@ -47,7 +47,7 @@ class Classification:
     def log_odds(self, outputs: Floats) -> Floats:
         """Of each ranked class against the rest."""
         if self.is_binary:
-            return np.clip(outputs, -LARGEST_LOG_ODDS, LARGEST_LOG_ODDS)
+            return outputs
         logs = np.clip(self.log_probabilities(outputs), -LARGEST_LOG_ODDS, -np.exp(-LARGEST_LOG_ODDS))
         odds: Floats = logs - np.log(-np.expm1(logs))
         return odds

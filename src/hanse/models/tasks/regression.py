@@ -25,45 +25,40 @@ class Regression:
         return (predicted - truth) ** 2
 
     def total_shapes(self) -> dict[str, tuple[int, ...]]:
-        return dict.fromkeys(["rows", "absolute", "squared", "fourth", "truth", "spread"], ()) | {
-            "loss": (2,)
-        }
+        return {"rows": (), "truth": (), "sums": (4,), "squares": (4,), "error by spread": ()}
 
     def totals(self, outputs: Floats, rows: Rows) -> Named:
         with np.errstate(all="ignore"):  # A total that is not finite is refused when it is sent.
-            predicted = self.values(outputs)
-            squares, losses = (predicted - rows.targets) ** 2, self.losses(predicted, rows.targets)
-            centered = rows.targets - self.target.mean
+            predicted, centered = self.values(outputs), rows.targets - self.target.mean
+            errors = np.abs(predicted - rows.targets)
+            terms = np.array([errors, errors**2, self.losses(predicted, rows.targets), centered**2])
             return {
                 "rows": np.array(len(rows)),
-                "absolute": np.sqrt(squares).sum(),
-                "squared": squares.sum(),
-                "fourth": np.array(squares @ squares),
                 "truth": centered.sum(),
-                "spread": centered @ centered,
-                "loss": np.array([losses.sum(), losses @ losses]),
+                "sums": terms.sum(axis=1),
+                "squares": (terms**2).sum(axis=1),
+                "error by spread": terms[1] @ terms[3],
             }
 
     def metrics(self, totals: Named) -> Scores:
         rows = float(totals["rows"])
-        squared = metrics.mean(float(totals["squared"]), float(totals["fourth"]), rows)
-        bounds = (squared.value, squared.low, squared.high)
-        variance = float(totals["spread"]) / rows - (float(totals["truth"]) / rows) ** 2
-        if variance > 1e-12 * totals["spread"] / rows:
-            value, high, low = (None if bound is None else 1 - bound / variance for bound in bounds)
-            explained = Metric(value, low, high)
-        else:
-            explained = metrics.undefined("The target is the same in all these rows.")
-        value, low, high = (None if bound is None else math.sqrt(bound) for bound in bounds)
-        return {
-            "mae": metrics.mean(float(totals["absolute"]), float(totals["squared"]), rows),
-            "rmse": Metric(value, low, high),
-            "r2": explained,
-            "loss": metrics.mean(totals["loss"][0], totals["loss"][1], rows),
-        }
+        absolute, squared, loss, _ = map(metrics.mean, totals["sums"], totals["squares"], [rows] * 4)
+        value, low, high = (bound and math.sqrt(bound) for bound in (squared.value, squared.low, squared.high))
+        return {"mae": absolute, "rmse": Metric(value, low, high), "r2": _explained(totals), "loss": loss}
 
     def predictions(self, outputs: Floats) -> Named:
         return {"prediction": self.values(outputs)}
+
+
+def _explained(totals: Named) -> Metric:
+    """R squared, with the delta method's interval for a ratio of two means."""
+    (_, error, _, spread), (_, error_squares, _, spread_squares) = totals["sums"], totals["squares"]
+    about_own_mean = spread - totals["truth"] ** 2 / totals["rows"]
+    if about_own_mean <= 1e-12 * spread:
+        return metrics.undefined("The target is the same in all these rows.")
+    ratio = error / spread
+    scatter = error_squares - 2 * ratio * totals["error by spread"] + ratio**2 * spread_squares
+    return metrics.normal(1 - error / about_own_mean, scatter / about_own_mean**2, most=1.0)
 
 
 class Count(Regression):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from hanse.arrays import Array, Floats, Named
+from hanse.arrays import Array, Floats
 from hanse.data.rows import check_declared_values
 from hanse.data.sample import Sample, input_columns
 from hanse.data.schema import ABSENT, OTHER, UNKNOWN, Category, Schema, label_positions
@@ -17,21 +17,13 @@ from hanse.data.tables import Table, is_frame, read_table
 from hanse.data.tensors import Tensors, as_array
 from hanse.errors import InputError, did_you_mean, listed, located
 from hanse.models.card import Card
+from hanse.models.predictions import Predictions
 from hanse.models.tasks import task_for
 from hanse.names import label_key, name_key
 from hanse.study.settings import Data, FileOptions
 
 # From coded inputs, and a bias for each row in place of the model's own.
 Outputs = Callable[[Array | Tensors, Floats | None], Floats]
-
-
-class Predictions(dict[str, Array]):
-    """Columns by name: "prediction", then each class's probability. `pandas.DataFrame(...)` takes it."""
-
-    def __init__(self, columns: Named, notes: list[str], table: Table | None) -> None:
-        super().__init__(columns)
-        self.notes = notes
-        self.table = table
 
 
 def predict(source: Any, card: Card, outputs: Outputs, site: str | None, options: FileOptions) -> Predictions:
@@ -52,9 +44,7 @@ def predict(source: Any, card: Card, outputs: Outputs, site: str | None, options
 def _tensor_inputs(source: Any, schema: Schema) -> Array:
     inputs = None if isinstance(source, str | os.PathLike) or is_frame(source) else as_array(source)
     if inputs is None or list(inputs.shape[1:]) != schema.tensor_shape:
-        raise InputError(
-            f"This model was trained on tensors, and takes one with rows of shape {schema.tensor_shape}."
-        )
+        raise InputError(f"This model was trained on tensors, and takes one with rows of shape {schema.tensor_shape}.")
     return inputs
 
 
@@ -110,9 +100,7 @@ def _site_biases(
     if site is not None:
         own = next((own for name, own in intercepts.items() if label_key(name) == label_key(site)), None)
         if own is None:
-            raise InputError(
-                f"The model has no intercept for a site '{site}'.{did_you_mean(site, intercepts)}"
-            )
+            raise InputError(f"The model has no intercept for a site '{site}'.{did_you_mean(site, intercepts)}")
         return np.array(own)
     if not intercepts or site_column is None or not sample.table.has(site_column):
         return None

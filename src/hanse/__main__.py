@@ -1,0 +1,3 @@
+from hanse.cli.app import main
+
+main()

@@ -1,0 +1,104 @@
+"""What the commands print."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from hanse.data.cohort import RowCounts
+from hanse.data.schema import Schema
+from hanse.errors import listed
+from hanse.models.metrics import Metric
+from hanse.plan.disclosure import Disclosure, who_sees_what
+from hanse.plan.plan import Plan
+from hanse.report.assembly import notes_before_training
+from hanse.report.record import Record
+from hanse.report.result import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
+from hanse.simulation.simulate import Rehearsal
+
+MOST_LINES = 20
+
+
+def check_summary(plan: Plan, rehearsal: Rehearsal | None) -> Iterator[str]:
+    settings = plan.settings
+    yield f"The study '{settings.name}' is valid." + ("" if rehearsal else " Its data were not read.")
+    if rehearsal is None:
+        site_count = len(settings.sites) or settings.simulation.sites
+        if site_count:
+            plan.check_site_count(site_count)
+        yield from disclosure_lines(who_sees_what(plan, site_count))
+    else:
+        schema, counts = rehearsal.survey.schema, rehearsal.counts
+        yield _task_line(schema, plan.method(schema).algorithm, settings.model.name)
+        yield from section("Sites", _few([f"{name}: {_rows(own)}" for name, own in counts.items()]))
+        yield from section(f"Inputs ({schema.input_count})", [listed(schema.input_names, 60)])
+        yield from _notes(notes_before_training(plan, rehearsal.survey, counts), rehearsal.site_notes)
+        yield from disclosure_lines(who_sees_what(plan, len(counts), schema, counts))
+    yield f"\nFingerprint: {plan.study.fingerprint}"
+
+
+def run_summary(record: Record, out: Path) -> Iterator[str]:
+    train, test = (sum(getattr(site.counts, part) for site in record.sites.values()) for part in ("train", "test"))
+    yield _task_line(record.schema, record.algorithm, record.settings.model.name)
+    yield f"{len(record.sites):,} sites, {train:,} training rows, {test:,} test rows."
+    shown = {name: metric for name, metric in record.scores.items() if name != "loss"}
+    yield from section("On all sites' test rows", [f"{name}: {_figure(metric)}" for name, metric in shown.items()])
+    headline = next((name for name, metric in shown.items() if metric.value is not None), None)
+    if record.baselines is not None and headline in record.baselines.pooled:
+        alone = [scores[headline].value for scores in record.baselines.local.values()]
+        known = [value for value in alone if value is not None]
+        lines = [f"all rows pooled: {_figure(record.baselines.pooled[headline])}"]
+        lines += [f"single sites alone: from {min(known):.4g} to {max(known):.4g}"] if known else []
+        yield from section(f"For comparison, {headline} with", lines)
+    yield from _notes(record.notes, {name: site.notes for name, site in record.sites.items()})
+    yield f"\nReport: {out / REPORT_FILE}\nResult: {out / RESULT_FILE}\nModel:  {out / MODEL_FOLDER}"
+
+
+def disclosure_lines(disclosure: Disclosure) -> Iterator[str]:
+    yield "\nWho sees what"
+    yield from section("Stays at each site", disclosure.stays)
+    yield from section("Added up over sites", disclosure.sums)
+    for party, seen in disclosure.parties.items():
+        yield from section(f"{party} sees", seen)
+    yield from section("Limits", disclosure.cautions)
+
+
+def section(title: str, items: Iterable[str]) -> Iterator[str]:
+    width = min(shutil.get_terminal_size((110, 24)).columns, 110)
+    wrapper = textwrap.TextWrapper(width, "  - ", "    ", break_long_words=False, break_on_hyphens=False)
+    lines = [wrapper.fill(item) for item in items]
+    yield from [f"\n{title}:", *lines] if lines else []
+
+
+def _task_line(schema: Schema, algorithm: str, model: str) -> str:
+    target = schema.target
+    classes = f" into {listed(target.classes)}" if target.classes else ""
+    task = "Poisson regression" if target.task == "count" else target.task.capitalize()
+    return f"{task} of '{target.column}'{classes}, with the model '{model}' and the algorithm '{algorithm}'."
+
+
+def _notes(general: list[str], by_site: Mapping[str, list[str]]) -> Iterator[str]:
+    own = [f"Site {name}: {note}" for name, notes in by_site.items() for note in notes]
+    return section("Notes", [*general, *_few(own)])
+
+
+def _rows(counts: RowCounts) -> str:
+    parts = {
+        "training rows": counts.train,
+        "validation": counts.validation,
+        "test": counts.test,
+        "with no target": counts.without_target,
+        "filtered out": counts.filtered_out,
+    }
+    return ", ".join(f"{count:,} {what}" for what, count in parts.items() if count)
+
+
+def _figure(metric: Metric) -> str:
+    if metric.value is None:
+        return f"undefined. {metric.remark}"
+    interval = "" if metric.low is None else f" (95% interval {metric.low:.4g} to {metric.high:.4g})"
+    return f"{metric.value:.4g}{interval}"
+
+
+def _few(lines: list[str]) -> list[str]:
+    return lines if len(lines) <= MOST_LINES + 5 else [*lines[:MOST_LINES], f"and {len(lines) - MOST_LINES:,} more"]
