@@ -10,7 +10,7 @@ import pytest
 import hanse
 from tests.support import FEATURES, by_site, cohort, command
 
-TABLE = cohort(400)[[*FEATURES, "stage", "sick", "site", "fold"]].assign(patient_id=lambda t: t.index + 1000)
+TABLE = cohort(1600)[[*FEATURES, "stage", "sick", "site", "fold"]].assign(patient_id=lambda t: t.index + 1000)
 OWN_MODEL = """
 from torch import nn
 
@@ -69,7 +69,7 @@ def test_files_with_no_header(tmp_path):
     assert "--columns" in command("init", *files, "--target", "sick", folder=tmp_path).stderr
     succeed("init", *files, "--target", "sick", "--columns", ",".join(names), "--positive", "0", folder=tmp_path)
     succeed("simulate", "study.toml", "--out", "run", folder=tmp_path)
-    assert "400 predictions" in succeed("predict", "run/model", "new.txt", "--out", "out.csv", folder=tmp_path)
+    assert "1,600 predictions" in succeed("predict", "run/model", "new.txt", "--out", "out.csv", folder=tmp_path)
     assert pd.read_csv(tmp_path / "out.csv").probability_1.corr(TABLE.sick) < -0.3
 
 
@@ -90,7 +90,8 @@ def test_own_code_runs_only_where_it_is_trusted(folder):
     (folder / "net.py").write_text(OWN_MODEL)
     changes = ["--set", "model.name=net.py:build", "--set", "model.loss=net.py:loss"]
     succeed("simulate", "plain.toml", "--out", "run", *changes, folder=folder)
-    assert json.loads((folder / "run" / "result.json").read_text())["metrics"]["auc"] > 0.65
+    found = json.loads((folder / "run" / "result.json").read_text())["metrics"]["auc"]
+    assert found > hanse.simulate(folder / "plain.toml").metrics["auc"] - 0.03
     (folder / "net.py").unlink()
     predict = ["predict", "run/model", "clinic_s0.csv", "--out", "out.csv"]
     succeed(*predict, folder=folder)

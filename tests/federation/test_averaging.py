@@ -13,7 +13,7 @@ from hanse.learning.gradient.server import ServerOptimizer, ServerState
 from hanse.models.network import Network
 from tests.support import cohort, plan_and_sites, run, study, watch
 
-TABLE = cohort(800)
+TABLE = cohort(2400)
 ALGORITHMS = ["fedavg", "fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi"]
 
 
@@ -142,7 +142,8 @@ def test_each_algorithm_comes_near_the_exact_fit_with_no_tuning(algorithm, model
 )
 def test_each_task_is_learned_by_gradients(target, data, metric):
     exact, linear = run(TABLE, target, data), run(TABLE, target, data, training={"algorithm": "scaffold"})
-    assert run(TABLE, target, data, model={"name": "mlp"}).metrics[metric] > exact.metrics[metric] - 0.05
+    mlp = run(TABLE, target, data, model={"name": "mlp"}, training={"patience": 3})
+    assert mlp.metrics[metric] > exact.metrics[metric] - 0.05
     name = "age | low" if target == "grade" else "age"
     assert linear.coefficients[name]["estimate"] == pytest.approx(exact.coefficients[name]["estimate"], rel=0.15)
 
@@ -296,7 +297,7 @@ def test_divergence_names_the_site_and_keeps_the_last_good_model(tmp_path):
 
 def test_no_training_rows_is_refused():
     with pytest.raises(hanse.InputError, match="site s0: It has no training rows"):
-        run(TABLE.assign(fold="test"), model={"name": "mlp"})
+        run(TABLE.assign(fold="test"), "pressure", {"task": "regression"}, model={"name": "mlp"})
 
 
 @pytest.mark.parametrize(

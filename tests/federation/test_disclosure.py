@@ -1,6 +1,7 @@
 """What the coordinator really receives, against what `hanse check` says."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import hanse
@@ -45,6 +46,24 @@ def test_no_bin_split_by_class_holds_fewer_than_five_people(copies, monkeypatch)
     _, traffic = watch(study(table, "grade", {"subject": "who"}), monkeypatch)
     [histograms] = traffic.totals_of("ScoreHistograms")
     assert all(h.sum(axis=0).min() >= 5 * copies and h.shape[1] > 8 for h in histograms.values())
+
+
+def test_a_class_of_few_test_rows_gets_no_figures_of_its_own(monkeypatch):
+    first_test_row = (TABLE.fold == "test").idxmax()
+    table = TABLE.assign(sick=TABLE.sick.where(TABLE.fold == "train", TABLE.index == first_test_row).astype(int))
+    outcome, traffic = watch(study(table), monkeypatch)
+    assert not traffic.totals_of("ClassTotals") and not traffic.totals_of("ScoreHistograms")
+    assert outcome.scores["sensitivity"].value is None and outcome.scores["accuracy"].value is not None
+
+
+def test_no_hessian_is_opened_that_would_give_rows_or_a_site_away(monkeypatch):
+    wide = TABLE[:60].join(pd.DataFrame(np.random.default_rng(0).normal(size=(60, 30))).add_prefix("gene"))
+    registry = TABLE.assign(sick=(TABLE.site == "s0").astype(int))
+    for hazardous in (study(wide, data={"features": ["gene*"]}), study(registry)):
+        assert not watch(hazardous, monkeypatch)[1].totals_of("Derivatives")
+        assert "not fitted exactly" in " ".join(hanse.simulate(hazardous).notes)
+        with pytest.raises(hanse.InputError, match="not safe here"):
+            hanse.simulate(hazardous.changed({"training.algorithm": "newton"}))
 
 
 def test_a_sites_own_row_of_the_hessian_is_not_in_the_sum(monkeypatch):

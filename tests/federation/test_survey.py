@@ -69,6 +69,7 @@ def test_a_site_can_have_its_own_encoding(tmp_path):
         ("PatientID", ROW // 2),
         ("MRN", [f"A{n % 37}" for n in ROW]),
         ("k", ROW * 3),
+        ("k", [f"P-{n // 40:03}" for n in ROW]),
         ("code", [f"X{n:x}" for n in ROW]),
         ("remarks", ["no findings" if n % 3 == 0 else f"seen on ward {n}x{n}" for n in ROW]),
         ("seen", pd.date_range("2020-01-01", periods=len(TABLE)).strftime("%d/%m/%Y")),
@@ -134,10 +135,41 @@ def test_a_column_that_would_open_one_sites_totals_is_left_out(values):
 
 
 def test_what_is_constant_at_each_of_many_sites_is_kept():
-    table = cohort(600, sites=8)
+    table = cohort(600, sites=9)
     number = table.site.str[1].astype(int)
     table = table.assign(tesla=1.5 + 1.5 * (number % 2), maker=np.where(number < 3, "A", "B"))
     assert {"tesla", "maker=B"} <= run(table, data={"features": ["age", "tesla", "maker"]}).coefficients.keys()
+
+
+def test_few_sites_cannot_have_many_inputs_that_are_constant_at_each():
+    number = TABLE.site.str[1].astype(int)
+    assert with_columns(beds=100 * number + 50, staff=number**2).left_out_columns.keys() == {"beds", "staff"}
+
+
+@pytest.mark.parametrize("coding", [{0: 0, 1: 1}, {0: 2, 1: 1}, {0: "no", 1: "yes"}])
+def test_an_indicator_a_few_people_away_from_another_is_left_out(coding):
+    def left_out(flipped):
+        return with_columns(smoker=TABLE.smoker.map(coding), treated=flipped.map(coding)).left_out_columns
+
+    def flipped(count):
+        return TABLE.smoker.where(in_first_training_rows(count, False, True), 1 - TABLE.smoker)
+
+    assert not left_out(flipped(0)) and not left_out(flipped(5))
+    assert list(left_out(flipped(1))) == list(left_out(flipped(4))) == ["treated"]
+    assert list(left_out(TABLE.smoker.where(TABLE.site != "s0", 1 - TABLE.smoker))) == ["treated"]
+
+
+def test_only_the_label_that_clashes_is_merged():
+    second = np.where(TABLE.stage == "III", "x", np.where(ROW % 3 == 0, "b", "a"))
+    second[TRAIN.index[(TRAIN.stage == "III")][0]] = "b"
+    result = with_columns(stage=TABLE.stage, second=second)
+    assert features_of(result, "second") == [Category("second", ["a", "b"], "a")]
+
+
+def test_two_flags_never_differ_by_a_site():
+    both = TABLE.age.where((ROW % 5 > 0) | (TABLE.site == "s0"))
+    result = with_columns(hdl=both * 2 + TABLE.dose * 1e8, ldl=(both + TABLE.income / 1e5).where(TABLE.site != "s0"))
+    assert [name for name in result.coefficients if "missing" in name] == ["hdl (missing)"]
 
 
 def test_rare_labels_become_other_or_join_the_commonest():
@@ -224,6 +256,8 @@ def altered(site, **columns):
         (TABLE, "pressure", {"task": "count"}, "whole numbers from 0 up"),
         (TABLE, "sick", {"subject": "stage"}, "both sides of the split"),
         (TABLE.assign(pressure=7.5), "pressure", {}, "same in every training row"),
+        (TABLE.assign(pressure=in_first_training_rows(4, 9.5, 0.5)), "pressure", {}, "Fewer than 5 people"),
+        (TABLE.assign(died=TABLE.died * (TABLE.site == "s0")), "days", {"event": "died"}, "Only one site has events"),
         (altered("s2", died=lambda t: t.died + 1), "days", {"event": "died"}, "site s2.*name the event"),
         (altered("s2", fold="holdout"), "sick", {}, "site s2.*must say train, test or validation"),
         (altered("s2", smoker=lambda t: t.smoker.map({0: "no", 1: "yes"})), "sick", {}, "site s2.*'smoker' holds text"),

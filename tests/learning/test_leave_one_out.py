@@ -26,6 +26,18 @@ def fitted(site, strength):
     return objective, Point(coefficients, site.curvature(coefficients))
 
 
+def test_a_share_of_the_people_gives_nearly_the_same_losses(monkeypatch):
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(4000, 10))
+    classes = np.argmax(inputs[:, :3] + rng.gumbel(size=(4000, 3)), axis=1)
+    site = SiteLikelihood(Rows(inputs, classes, Subjects(4000)), TARGETS["three classes"], None)
+    objective, point = fitted(site, 3.0)
+    candidates = objective.candidates(point, np.array([0.3, 3.0, 30.0]))
+    of_a_share = held_out_losses(site, candidates) - point.curvature.loss
+    monkeypatch.setattr("hanse.learning.exact.leave_one_out.MOST_PEOPLE_HELD_OUT", 10**6)
+    np.testing.assert_allclose(of_a_share, held_out_losses(site, candidates) - point.curvature.loss, rtol=0.1)
+
+
 @pytest.mark.parametrize("offset_penalty", [None, 1.0])
 @pytest.mark.parametrize("rows_each", [1, 3])
 @pytest.mark.parametrize("task", TARGETS)

@@ -34,7 +34,7 @@ def test_auto_is_exact_only_where_an_exact_fit_does_what_was_asked(monkeypatch):
     assert Plan(study(TABLE)).prefers_exact_fit
     assert run(TABLE, federation={"weighting": "uniform"}).algorithm == "fedavg"
     monkeypatch.setattr("hanse.plan.plan.ORDINARY_WIDTH", 4)
-    assert run(TABLE).algorithm == "fedavg"
+    assert run(TABLE).algorithm == "scaffold"
 
 
 def test_a_setting_with_no_effect_is_pointed_out():

@@ -176,7 +176,7 @@ def test_odd_coefficients_are_shown():
 
 def test_a_model_on_tensors_with_one_round():
     record = record_of("binary")
-    schema = Schema(record.schema.target, [], tensor_shape=[1, 28, 28])
+    schema = Schema(record.schema.target, [], 100, tensor_shape=[1, 28, 28])
     text = words(replace(record, schema=schema, coefficients=None, rounds=record.rounds[:1]))
     assert "tensors of shape 1 \N{MULTIPLICATION SIGN} 28" in text
     assert "no curve to draw" in text
@@ -186,7 +186,7 @@ def test_a_model_on_tensors_with_one_round():
 def test_a_huge_study_is_cut_short():
     record, names = record_of("classes"), [f"site {index}" for index in range(10_000)]
     target = Target("grade", "classification", [str(index) for index in range(100)])
-    schema = Schema(target, [Number(f"x{index}", 0.0, 0.0, 2.0) for index in range(20)])
+    schema = Schema(target, [Number(f"x{index}", 0.0, 0.0, 2.0) for index in range(20)], 100)
     inputs = [f"{name} | {label}" for name in schema.input_names for label in target.classes[1:]]
     page = render(
         replace(

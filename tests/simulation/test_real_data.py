@@ -26,7 +26,7 @@ def test_flamby_heart_equals_statsmodels():
 
 def test_flamby_tcga():
     result = hanse.simulate(real.flamby_tcga())
-    assert result.metrics["c_index"] >= 0.835 and list(result.left_out_columns) == ["pid"]
+    assert result.metrics["c_index"] >= 0.835 and "pid" in result.left_out_columns
 
 
 def test_the_raw_heart_files_match_pooling():

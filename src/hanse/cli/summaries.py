@@ -5,13 +5,12 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from hanse.data.cohort import RowCounts
 from hanse.data.schema import Schema
 from hanse.errors import listed
+from hanse.federation.holdings import Holdings
 from hanse.models.metrics import Metric
 from hanse.plan.disclosure import Disclosure, who_sees_what
 from hanse.plan.plan import Plan
-from hanse.report.assembly import notes_before_training
 from hanse.report.record import Record
 from hanse.report.result import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
 from hanse.simulation.simulate import Rehearsal
@@ -28,11 +27,12 @@ def check_summary(plan: Plan, rehearsal: Rehearsal | None) -> Iterator[str]:
             plan.check_site_count(site_count)
         yield from disclosure_lines(who_sees_what(plan, site_count))
     else:
-        schema, counts = rehearsal.survey.schema, rehearsal.counts
+        schema, counts = rehearsal.survey.schema, {site.name: site.counts for site in rehearsal.sites}
         yield _task_line(schema, plan.method(schema).algorithm, settings.model.name)
-        yield from section("Sites", _few([f"{name}: {_rows(own)}" for name, own in counts.items()]))
+        yield from section("Sites", _few([f"{site.name}: {_rows(site)}" for site in rehearsal.sites]))
         yield from section(f"Inputs ({schema.input_count})", [listed(schema.input_names, 60)])
-        yield from _notes(notes_before_training(plan, rehearsal.survey, counts), rehearsal.site_notes)
+        notes = [*rehearsal.survey.findings.notes(), *plan.notes(schema)]
+        yield from _notes(notes, {site.name: site.notes for site in rehearsal.sites})
         yield from disclosure_lines(who_sees_what(plan, len(counts), schema, counts))
     yield f"\nFingerprint: {plan.study.fingerprint}"
 
@@ -82,15 +82,10 @@ def _notes(general: list[str], by_site: Mapping[str, list[str]]) -> Iterator[str
     return section("Notes", [*general, *_few(own)])
 
 
-def _rows(counts: RowCounts) -> str:
-    parts = {
-        "training rows": counts.train,
-        "validation": counts.validation,
-        "test": counts.test,
-        "with no target": counts.without_target,
-        "filtered out": counts.filtered_out,
-    }
-    return ", ".join(f"{count:,} {what}" for what, count in parts.items() if count)
+def _rows(site: Holdings) -> str:
+    counts = site.counts
+    used = [(counts.train, "training rows"), (counts.validation, "validation"), (counts.test, "test")]
+    return ", ".join(f"{rows:,} {what}" for rows, what in (*used, *site.left_out.with_reasons()) if rows)
 
 
 def _figure(metric: Metric) -> str:

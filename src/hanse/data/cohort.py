@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Generic, Literal, TypeVar, get_args
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from hanse.arrays import Integers
 from hanse.data.rows import Rows
@@ -48,25 +49,35 @@ class RowCounts(Struct, frozen=True):
     validation: int
     test: int
     subjects: dict[Part, int]
-    filtered_out: int = 0
+
+
+class LeftOut(Struct, frozen=True):
+    """Rows."""
+
     without_target: int = 0
+    filtered_out: int = 0
     in_rare_classes: int = 0
 
+    def with_reasons(self) -> list[tuple[int, str]]:
+        reasons = ("with no target", "failing 'data.keep'", "of a class too rare to learn")
+        return [(rows, reason) for rows, reason in zip(astuple(self), reasons, strict=True) if rows]
 
-def count_rows(split: Split[Sample] | Split[Rows]) -> dict[str, Any]:
-    """The fields of RowCounts that describe the rows in use."""
+
+def count_rows(split: Split[Sample] | Split[Rows]) -> RowCounts:
     subjects = {part: split[part].subjects.total for part in PARTS}
-    return {**{part: len(split[part]) for part in PARTS}, "subjects": subjects}
+    return RowCounts(len(split.train), len(split.validation), len(split.test), subjects)
 
 
 def make_cohort(
     sample: Sample, test_sample: Sample | None, site: str, seed: int, validation_fraction: float
-) -> tuple[Split[Sample], RowCounts]:
+) -> tuple[Split[Sample], LeftOut]:
     """With `test_sample`, none of `sample` is held out for testing."""
     with located(file=sample.table.origin):
         sample, filtered_out, without_target = _usable(sample)
         if not len(sample):
-            raise InputError(f"No row is left: {filtered_out} fail 'data.keep', and {without_target} have no target.")
+            raise InputError(
+                "No row is left.", evidence=f"{filtered_out} fail 'data.keep', and {without_target} have no target"
+            )
         parts = _declared_parts(sample)
         if sample.data.split is None and test_sample is None:
             _hold_out(parts, TEST, sample.data.test_fraction, sample, site, seed)
@@ -78,8 +89,7 @@ def make_cohort(
             test, more_filtered_out, more_without_target = _usable(test_sample)
             _check_apart(sample, test)
         filtered_out, without_target = filtered_out + more_filtered_out, without_target + more_without_target
-    cohort = Split(train, validation, test)
-    return cohort, RowCounts(**count_rows(cohort), filtered_out=filtered_out, without_target=without_target)
+    return Split(train, validation, test), LeftOut(without_target, filtered_out)
 
 
 def _usable(sample: Sample) -> tuple[Sample, int, int]:

@@ -15,7 +15,7 @@ MOST_UNDECLARED_LABELS = 100
 _PERSON = "patient|pat|pt|subject|subj|sub|participant|person|record|case|study|sample|hospital|encounter|visit"
 _IDENTIFIER_NAME = re.compile(
     rf"""
-    (.*\ )?(id|uid|uuid|guid|pid|eid|rid|mrn|ssn|nhs|identifier|accession)(\ .*)?
+    (.*\ )?(id|uid|uuid|guid|pid|eid|rid|mrn|ssn|nhs|identifier|accession|pseudonym|pseudo|alias)(\ .*)?
     | ({_PERSON})\ ?(id|no|nr|nbr|num|number|code|key|name)
     | patient|subject|participant|person|record|case|index|row|no|nr|number|serial|unnamed\ \d+
     | ((first|last|sur|full|family|given)\ ?)?name|e\ ?mail|(tele)?phone(\ number)?|address|post\ ?code|zip\ ?(code)?
@@ -23,6 +23,7 @@ _IDENTIFIER_NAME = re.compile(
     re.VERBOSE,
 )
 _DATE_NAME = re.compile(r"(.* )?(date|datum|dob|birthdate|timestamp)( .*)?")
+_SERIAL = re.compile(r"[a-z][-_ ]?\d{3}|[0-9a-f]{12}")  # As in P-0042, or a hash.
 _SPREADSHEET_DAY_OF_1910 = 3654
 _USUAL_CODES_FOR_MISSING = (-99999, -9999, -999, -99, 999, 9999, 99999)
 
@@ -55,10 +56,11 @@ def content_of(column: Column) -> Content:
 
 
 def is_free_text(column: Column) -> bool:
-    codes = column.labels().codes
-    codes = codes[codes >= 0]
-    rows, distinct = len(codes), len(np.unique(codes))
+    labels = column.labels()
+    rows, distinct = int(np.sum(labels.codes >= 0)), len(labels.keys)
     if distinct > MOST_UNDECLARED_LABELS or distinct > max(20, rows / 10):
+        return True
+    if column.kind == "text" and distinct > 3 and all(map(_SERIAL.search, labels.keys)):
         return True
     return rows >= FEWEST_ROWS_TO_JUDGE and distinct > rows / 2
 

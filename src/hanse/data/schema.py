@@ -49,11 +49,14 @@ class Category(Struct, frozen=True, tag="category", tag_field="kind"):
     def names(self) -> list[str]:
         return [f"{self.column}={label}" for label in self.labels[1:]]
 
-    def encode(self, column: Column, out: Floats) -> None:
+    def positions(self, column: Column) -> Integers:
         positions = label_positions(column, self.labels)
         positions[positions == UNKNOWN] = self.labels.index(OTHER if OTHER in self.labels else self.fill)
         positions[positions == ABSENT] = self.labels.index(self.fill)
-        out[:] = positions[:, None] == np.arange(1, len(self.labels))
+        return positions
+
+    def encode(self, column: Column, out: Floats) -> None:
+        out[:] = self.positions(column)[:, None] == np.arange(1, len(self.labels))
 
 
 class Missing(Struct, frozen=True, tag="missing", tag_field="kind"):
@@ -87,6 +90,7 @@ class Schema(Struct, frozen=True):
     target: Target
     features: list[Feature]
     training_rows: int
+    exact_fit_hazard: str | None = None  # Why its Hessians would expose people or a site.
     tensor_shape: list[int] | None = None  # Of one row, when sites bring tensors rather than a table.
     tensor_dtype: str = "float32"
 

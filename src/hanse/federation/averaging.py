@@ -54,7 +54,7 @@ class Averaging:
     server: ServerOptimizer
 
     def learner(self, training_rows: Rows) -> GradientLearner:
-        return GradientLearner(self.trainer, self.recipe)
+        return GradientLearner(self.trainer, self.recipe, training_rows)
 
     def state_dict(self, weights: Named) -> dict[str, Any]:
         self.trainer.network.load(weights)
@@ -111,7 +111,7 @@ class Averaging:
 
     def _validated(self, sites: Sites, progress: Progress) -> Program[Progress]:
         weights, target = progress.server.weights, self.trainer.network.schema.target
-        loss = (yield from evaluate(sites, target, weights, "validation", with_auc=False))["loss"]
+        loss = (yield from evaluate(sites, target, weights, "validation", in_full=False))["loss"]
         if loss.value is None:
             raise InputError(f"'training.patience' cannot use these validation rows. {loss.remark}")
         if loss.value < (progress.best.validation_loss if progress.best else math.inf):

@@ -48,11 +48,11 @@ def coordinate(parts: Parts, names: Sequence[str]) -> Program[Outcome]:
     target = found.schema.target
 
     def after_round(number: int, rounds: int | None, weights: Named) -> Program[None]:
-        scores = yield from evaluate(sites, target, weights, "test", with_auc=False)
+        scores = yield from evaluate(sites, target, weights, "test", in_full=False)
         yield RoundDone(number, rounds, scores)
 
     fit = yield from parts.method(found.schema).fit(sites, after_round)
-    scores = yield from evaluate(sites, target, fit.weights, "test", with_auc=True)
+    scores = yield from evaluate(sites, target, fit.weights, "test", in_full=True)
     site_scores = {}
     if parts.settings.security.share_site_metrics:
         site_scores = yield from sites.tell(OwnScores(fit.weights))

@@ -18,7 +18,7 @@ from hanse.learning.coefficients import in_data_units
 from hanse.learning.exact.families import width_for
 from hanse.learning.exact.leave_one_out import Candidates, held_out_losses
 from hanse.learning.exact.likelihood import Curvature, SiteLikelihood, as_weights
-from hanse.learning.exact.newton import Objective, Point, independent_terms, runs_to_infinity
+from hanse.learning.exact.newton import Objective, Point, along_parabola, independent_terms, runs_to_infinity
 from hanse.secure.encoding import Field, Fields, Kind
 
 # Newton decrements, which measure the distance from the optimum in squared standard errors.
@@ -169,7 +169,10 @@ class _Descent:
             if decrement > SAFE_TO_STEP and self._schema.target.task != "regression":
                 step = yield from self._shortened(objective, step, decrement)
             moved = self.point.coefficients + step
-            self.point = Point(moved, (yield from Derivatives(moved, self._rows).pooled(self._sites)))
+            if self._schema.target.task == "regression" and objective.strength:
+                self.point = Point(moved, along_parabola(self.point.curvature, step))
+            else:  # Asking again also corrects rounding, which matters where nothing is penalised.
+                self.point = Point(moved, (yield from Derivatives(moved, self._rows).pooled(self._sites)))
             self.rounds += 1
             yield from self._after_round(self.rounds, None, as_weights(moved))
         raise HanseError(f"The fit did not converge in {MOST_STEPS} steps. A larger 'model.l2' will help.")

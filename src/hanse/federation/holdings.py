@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from hanse.arrays import Floats, Named
-from hanse.data.cohort import RowCounts, Split
+from hanse.data.cohort import LeftOut, RowCounts, Split, count_rows
 from hanse.data.description import Description
 from hanse.data.rows import Rows
 from hanse.data.sample import Sample
@@ -39,10 +39,14 @@ class Prepared:
 class Holdings:
     name: str
     settings: Settings
-    counts: RowCounts
+    left_out: LeftOut
     learner_for: Callable[[Schema, Rows], Learner]
     stage: Split[Sample] | Prepared
     notes: list[str] = field(default_factory=list)  # For the site's own eyes: they may quote its data.
+
+    @property
+    def counts(self) -> RowCounts:
+        return count_rows(self.stage.rows if isinstance(self.stage, Prepared) else self.stage)
 
     @property
     def cohort(self) -> Split[Sample]:

@@ -22,8 +22,8 @@ MOST_VALUES_IN_64_BITS = 1 << 18  # A larger model's traffic matters more than b
 
 
 class GradientLearner:
-    def __init__(self, trainer: "Trainer", recipe: Recipe) -> None:
-        self.trainer, self.recipe = trainer, recipe
+    def __init__(self, trainer: "Trainer", recipe: Recipe, rows: Rows) -> None:
+        self.trainer, self.recipe, self.rate_unit = trainer, recipe, recipe.rate_unit(rows.inputs)
         # SCAFFOLD's c_i after each round. Which one holds depends on which round the coordinator last counted.
         self.controls: dict[int, Named] = {}
 
@@ -70,7 +70,7 @@ class Train(Question, frozen=True):
             site.prepared.rows.train,
             self.weights,
             learner.recipe,
-            learner.recipe.learning_rate.in_round(self.round),
+            learner.rate_unit * learner.recipe.learning_rate.in_round(self.round),
             derive_seed(site.settings.seed, "training", site.name, self.round),
             None if self.control is None else {name: c - own.get(name, 0) for name, c in self.control.items()},
         )

@@ -36,6 +36,9 @@ class Sites(ABC):
         """Of the sites that have any."""
         return {name: getattr(counts, part) for name, counts in self.counts.items() if getattr(counts, part)}
 
+    def subjects(self, part: Part) -> int:
+        return sum(counts.subjects[part] for counts in self.counts.values())
+
 
 class RemoteSites(Sites):
     """Reached through a driver, with every answer in a secure sum."""

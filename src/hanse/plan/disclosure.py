@@ -8,7 +8,7 @@ from hanse.data.cohort import RowCounts
 from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Schema
 from hanse.plan.plan import Plan
 
-DOMINANT_SHARE = 0.8
+DOMINANT_SHARE, DOMINANT_PAIR = 0.8, 0.95
 
 
 class Disclosure(Struct, frozen=True):
@@ -31,13 +31,13 @@ def who_sees_what(
 
     stays = [
         "Every record, with its identifiers, dates and free text.",
-        f"Each column's lowest and highest values, and any label that fewer than {FEWEST_SUBJECTS} people at the "
-        "site share.",
+        f"Single people's values, the lowest and highest among them. A value or a label is named only if the study "
+        f"declares it, or at least {FEWEST_SUBJECTS} people at one site share it.",
         *["The site's own metrics."] * (is_masked and not shares_metrics),
         *["The site's own intercept."] * settings.model.site_intercepts,
     ]
     in_the_open = [
-        "Each site's name, its column names, and how many rows and people it uses and leaves out.",
+        "Each site's name, its column names, and how many rows and people it uses.",
         *["Each site's own metrics on its test rows."] * shares_metrics,
     ]
     seen_sums = (
@@ -48,9 +48,11 @@ def who_sees_what(
     parties = {
         "The coordinator": [*in_the_open, seen_sums, "The model."],
         "Another site": [
-            "The model after each round, and the agreed labels, means and standard deviations.",
+            "The model after each round, the agreed labels, means and standard deviations, which labels more than "
+            "one site holds, and the edges of any histogram's bins.",
+            *["SCAFFOLD's mean gradient over all sites."] * (settings.training.algorithm == "scaffold"),
             "The other sites' names, and their " + ("number of rows in all." if is_exact else "weights in the mix."),
-            *["The pooled Hessian, to choose the penalty."] * (is_exact and settings.model.l2 == "auto"),
+            *["The pooled Hessian and gradient, to choose the penalty."] * (is_exact and settings.model.l2 == "auto"),
         ],
         "The coordinator together with some sites": [
             "The sums over the remaining sites. If only one remains, that is its own part."
@@ -63,23 +65,27 @@ def who_sees_what(
 
 def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
     fitting = (
-        "For the fit, in each round: the loss, its gradient and its Hessian, which holds the inputs' cross-products."
+        "For the fit, in each round: the loss, its gradient and its Hessian, which holds the inputs' "
+        "cross-products. To choose the penalty, leave-one-out losses."
         if is_exact
         else "For training, in each round: the change to the model's trainable weights and to its buffers, such as "
         "batch normalisation's means and counters. Frozen weights do not travel."
     )
     histogram = (
-        "For the AUC: a histogram of the test rows' scores, and then one by class, whose bins each hold at least "
-        f"{FEWEST_SUBJECTS} people."
+        "For the AUC: a histogram of the test rows' scores without their classes, in which a bin may hold one "
+        f"person, and then one by class, whose bins each hold at least {FEWEST_SUBJECTS}."
     )
     scaffold = "SCAFFOLD's change in the mean gradient, in each round."
     return [
-        "For each column: what kind it is, counts of its labels and missing values, and its sum and sum of squares.",
-        f"The labels that at least {FEWEST_SUBJECTS} people at some site share, with no sign of which site.",
+        "The rows left out, and for each column: what kind it is, how many people and sites have each label or "
+        "a missing value, and its sum and sum of squares. A count may be small, but a small group's values are "
+        "not summed.",
+        "The labels that sites propose, with no name attached. A count can still match a site's number of rows.",
+        "For each pair of indicators, how many people they differ in, up to five a site.",
         fitting,
         *[scaffold] * (plan.settings.training.algorithm == "scaffold"),
         "Flags that show, within a factor of four or more, how large the largest part of a sum is.",
-        "For the metrics: counts and errors on held-out rows.",
+        "For the metrics: counts, and powers of the errors and targets, on held-out rows.",
         *[histogram] * (schema is None or schema.target.task == "classification"),
     ]
 
@@ -88,6 +94,7 @@ def _cautions(plan: Plan, site_count: int | None, counts: Mapping[str, RowCounts
     settings, sizes = plan.settings, {name: own.train for name, own in counts.items()}
     largest = max(sizes, key=sizes.__getitem__, default=None)
     share = sizes[largest] / sum(sizes.values()) if largest is not None else 0.0
+    pair = sum(sorted(sizes.values())[-2:]) / max(sum(sizes.values()), 1)
     sampled = settings.federation.sites_per_round
     cautions = {
         "With two sites, each can take its own part from a sum or from the model, and so learns the other's.": (
@@ -95,6 +102,9 @@ def _cautions(plan: Plan, site_count: int | None, counts: Mapping[str, RowCounts
         ),
         f"Site {largest} holds {share:.0%} of the training rows, so the sums are close to its own.": (
             len(sizes) > 1 and share >= DOMINANT_SHARE
+        ),
+        f"Two sites hold {pair:.0%} of the training rows, so each can nearly work out the other's sums.": (
+            len(sizes) >= FEWEST_SITES and pair >= DOMINANT_PAIR
         ),
         "Rounds cover different sites. Comparing their sums shows roughly what single sites sent, the more so "
         "where one site outweighs the others in its round.": sampled is not None

@@ -11,12 +11,13 @@ from hanse.study.settings import Settings
 from hanse.study.study import Study
 
 _ADAM_RATES = {"linear": 0.01, "mlp": 0.003}
-_PENALTY_ON_SUMMED_LOSS = 5.0  # For built-in models. It fades as rows are added.
 
 
-def gradient_method(study: Study, schema: Schema) -> Averaging:
+def gradient_method(study: Study, schema: Schema, replaces_exact_fit: bool) -> Averaging:
     settings = study.settings
-    algorithm = "fedavg" if settings.training.algorithm == "auto" else settings.training.algorithm
+    algorithm: str = settings.training.algorithm
+    if algorithm == "auto":
+        algorithm = "scaffold" if replaces_exact_fit else "fedavg"  # SCAFFOLD's limit is the pooled fit.
     own_loss = study.own_loss.load() if isinstance(study.own_loss, Code) else study.own_loss
     trainer = Trainer(Network(settings.model, study.own_model, schema, settings.seed), own_loss)
     return Averaging(
@@ -33,18 +34,36 @@ def _recipe(settings: Settings, algorithm: str, schema: Schema) -> Recipe:
     rate = _adam_rate(settings, schema) if uses_adam else _stable_sgd_rate(schema) * (1 - momentum)
     if algorithm == "fedavgm":
         rate *= 1 - training.server_momentum  # The server's momentum repeats each change many times.
-    default_l2 = _PENALTY_ON_SUMMED_LOSS / schema.training_rows if model.name in _ADAM_RATES else 0.0
+    # SCAFFOLD's limit does not depend on the sites' rates, so each can take the largest that is stable for it.
+    curvature = _loss_curvature(schema) if model.name == "linear" and model.loss is None else None
+    is_self_tuned = algorithm == "scaffold" and curvature is not None and is_untuned and training.optimizer == "auto"
     return Recipe(
-        optimizer="adam" if uses_adam else "sgd",
-        learning_rate=_rate(training.learning_rate, rate, settings),
+        optimizer="adam" if uses_adam and not is_self_tuned else "sgd",
+        learning_rate=_rate(training.learning_rate, 0.5 if is_self_tuned else rate, settings),
         momentum=momentum,
         batch_size=training.batch_size,
         local_epochs=training.local_epochs,
         local_steps=training.local_steps,
-        l2=default_l2 if model.l2 == "auto" else model.l2,
+        l2=_default_l2(settings, schema) if model.l2 == "auto" else model.l2,
         proximal=training.mu if algorithm == "fedprox" else 0.0,
         corrects_drift=algorithm == "scaffold",
+        loss_curvature=curvature if is_self_tuned else None,
     )
+
+
+def _loss_curvature(schema: Schema) -> float:
+    """Of a row's loss in the model's output, at most or about."""
+    by_task = {"regression": 2.0, "count": 2 * max(schema.target.mean, 1.0), "survival": 0.5}
+    return by_task.get(schema.target.task, 0.25 if len(schema.target.classes) == 2 else 0.5)
+
+
+def _default_l2(settings: Settings, schema: Schema) -> float:
+    """On the summed loss it is a fixed prior, so it fades as rows are added. With many inputs, each counts for less."""
+    if settings.model.name not in _ADAM_RATES:
+        return 0.0
+    share = 0.5 if schema.target.task == "regression" else 0.2
+    strength = max(5.0, share * schema.input_count) if settings.model.name == "linear" else 5.0
+    return strength / schema.training_rows
 
 
 def _adam_rate(settings: Settings, schema: Schema) -> float:

@@ -1,10 +1,6 @@
 """The parts that a study's settings come to. The coordinator and every site derive the same ones."""
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any
-
-import msgspec
 
 from hanse.data.cohort import make_cohort
 from hanse.data.rows import Rows
@@ -16,9 +12,8 @@ from hanse.federation.holdings import Holdings, Learner
 from hanse.federation.method import Method
 from hanse.federation.site import Site
 from hanse.learning.exact.families import width_for
-from hanse.plan.soundness import check_settings, check_sites, obstacle_to_exact_fit
+from hanse.plan.soundness import check_settings, check_sites, idle_settings, obstacle_to_exact_fit
 from hanse.secure.schemes import SCHEMES
-from hanse.study.settings import Model, Training
 from hanse.study.study import Study
 
 ORDINARY_WIDTH = 2000  # Coefficients. The Hessian grows with their square.
@@ -46,8 +41,8 @@ class Plan:
         data, needs_validation = self.settings.data, self.settings.training.patience is not None
         fraction = 0.1 * needs_validation if data.validation_fraction is None else data.validation_fraction
         with located(site=name):
-            cohort, counts = make_cohort(sample, test_sample, name, self.settings.seed, fraction)
-        holdings = Holdings(name, self.settings, counts, self._learner, cohort, list(sample.table.notes))
+            cohort, left_out = make_cohort(sample, test_sample, name, self.settings.seed, fraction)
+        holdings = Holdings(name, self.settings, left_out, self._learner, cohort, list(sample.table.notes))
         return Site(holdings, self.scheme)
 
     def method(self, schema: Schema) -> Method:
@@ -56,22 +51,15 @@ class Plan:
                 self._method = schema, self._choose_method(schema)
         return self._method[1]
 
-    def idle_settings(self, schema: Schema) -> list[str]:
-        """A note on what the study sets to no effect, which its author would want to know."""
-        algorithm, training = self.method(schema).algorithm, self.settings.training
-        used_by: dict[str, Sequence[str]] = {
-            "mu": ["fedprox"],
-            "server_momentum": ["fedavgm", "fedadam", "fedyogi"],
-        }
-        defaults: dict[str, Any] = msgspec.structs.asdict(Training(algorithm=training.algorithm))
-        idle = [
-            f"training.{key}"
-            for key, default in defaults.items()
-            if getattr(training, key) != default
-            and (algorithm == "newton" or algorithm not in used_by.get(key, [algorithm]))
-        ]
-        idle += ["model.hidden"] * (self.settings.model.name != "mlp" and self.settings.model.hidden != Model().hidden)
-        return [f"With this model and the algorithm '{algorithm}', {listed(idle)} has no effect."] if idle else []
+    def notes(self, schema: Schema) -> list[str]:
+        """Where the study does not get what its author would expect."""
+        algorithm, notes = self.method(schema).algorithm, []
+        if self.prefers_exact_fit and algorithm != "newton":
+            why = schema.exact_fit_hazard or f"it has more than {ORDINARY_WIDTH:,} coefficients"
+            notes.append(f"The model is trained by gradients, not fitted exactly: {why}.")
+        if idle := idle_settings(self.settings, algorithm):
+            notes.append(f"With this model and the algorithm '{algorithm}', {listed(idle)} has no effect.")
+        return notes
 
     def _learner(self, schema: Schema, training_rows: Rows) -> Learner:
         return self.method(schema).learner(training_rows)
@@ -79,16 +67,21 @@ class Plan:
     def _choose_method(self, schema: Schema) -> Method:
         model, width = self.settings.model, width_for(schema.target) * (schema.input_count + 1)
         must_be_exact = self.settings.training.algorithm == "newton" or model.site_intercepts
+        if schema.exact_fit_hazard and (must_be_exact or (self.prefers_exact_fit and model.l2 == 0)):
+            raise InputError(
+                f"An exact fit is not safe here: {schema.exact_fit_hazard}. Set 'training.algorithm' to \"scaffold\", "
+                "which discloses less."
+            )
         if must_be_exact and width > MOST_EXACT_WIDTH:
             raise InputError(
                 f"An exact fit takes at most {MOST_EXACT_WIDTH:,} coefficients, and this model has {width:,}. "
-                "Use fewer features, or set 'training.algorithm' to \"fedavg\"."
+                "Use fewer features, or set 'training.algorithm' to \"scaffold\"."
             )
-        if must_be_exact or (self.prefers_exact_fit and width <= ORDINARY_WIDTH):
+        if must_be_exact or (self.prefers_exact_fit and width <= ORDINARY_WIDTH and not schema.exact_fit_hazard):
             return ExactFit(schema, model.l2, model.site_intercepts)
         from hanse.plan.gradient import gradient_method  # Only now is torch needed, and it is slow to import.
 
-        return gradient_method(self.study, schema)
+        return gradient_method(self.study, schema, self.prefers_exact_fit)
 
     def _located(self) -> AbstractContextManager[None]:
         return located(file=str(self.study.path) if self.study.path else None)

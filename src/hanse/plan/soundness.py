@@ -1,9 +1,11 @@
 """Settings that cannot work together are refused before round 1, with the nearest that can."""
 
+from msgspec.structs import asdict
+
 from hanse.data.schema import FEWEST_SITES
 from hanse.errors import InputError
 from hanse.names import label_key, name_key
-from hanse.study.settings import Condition, Data, Settings, Training
+from hanse.study.settings import Condition, Data, Model, Settings, Training
 
 
 def check_settings(settings: Settings) -> None:
@@ -44,6 +46,19 @@ def obstacle_to_exact_fit(settings: Settings) -> str | None:
         "'training.patience'": settings.training.patience is not None,
     }
     return next((obstacle for obstacle, applies in obstacles.items() if applies), None)
+
+
+def idle_settings(settings: Settings, algorithm: str) -> list[str]:
+    used_by = {"mu": ["fedprox"], "server_momentum": ["fedavgm", "fedadam", "fedyogi"]}
+    training, model = settings.training, settings.model
+    idle = {
+        f"training.{key}": getattr(training, key) != default
+        and (algorithm == "newton" or algorithm not in used_by.get(key, [algorithm]))
+        for key, default in asdict(Training(algorithm=training.algorithm)).items()
+    }
+    idle["model.hidden"] = model.name != "mlp" and model.hidden != Model().hidden
+    idle["data.scale"] = model.name == "linear" and not settings.data.scale
+    return [key for key, is_idle in idle.items() if is_idle]
 
 
 def _check_data(data: Data) -> None:

@@ -1,14 +1,10 @@
 """Putting a run's outcome together as a record and a model."""
 
-from collections.abc import Mapping
-
 from hanse.arrays import Named
-from hanse.data.cohort import RowCounts
 from hanse.data.schema import Schema
 from hanse.federation.coordinator import Outcome
 from hanse.federation.evaluation import OwnScores
 from hanse.federation.holdings import Holdings
-from hanse.federation.survey import Survey
 from hanse.learning.coefficients import intercepts_in_data_units
 from hanse.learning.exact.likelihood import as_coefficients
 from hanse.models.card import Card, Provenance
@@ -40,7 +36,7 @@ def coordinators_record(plan: Plan, outcome: Outcome, rounds: list[Round]) -> Re
         coefficients=fit.coefficients,
         left_out=findings.left_out,
         imputed=findings.imputed,
-        notes=[*notes_before_training(plan, outcome.survey, outcome.counts), *fit.notes],
+        notes=[*findings.notes(), *plan.notes(schema), *fit.notes],
         disclosure=who_sees_what(plan, len(outcome.counts), schema, outcome.counts),
         failure=str(fit.failure) if fit.failure else None,
     )
@@ -51,6 +47,7 @@ def own_record(site: Holdings, weights: Named, weight: float) -> SiteRecord:
     prepared = site.prepared
     return SiteRecord(
         counts=site.counts,
+        left_out=site.left_out,
         weight=weight,
         scores=OwnScores(weights).apply(site),
         description=prepared.description,
@@ -75,17 +72,6 @@ def trained_model(plan: Plan, record: Record, weights: Named, holdings: list[Hol
         site_intercepts={name: own["bias"].tolist() for name, own in own_weights.items() if own},
     )
     return TrainedModel(card, plan.method(schema).state_dict(weights), own_model)
-
-
-def notes_before_training(plan: Plan, survey: Survey, counts: Mapping[str, RowCounts]) -> list[str]:
-    reasons = {
-        "without_target": "with no target",
-        "filtered_out": "failing 'data.keep'",
-        "in_rare_classes": "of a class too rare to learn",
-    }
-    totals = {why: sum(getattr(own, key) for own in counts.values()) for key, why in reasons.items()}
-    rows = [f"Left out {total:,} row{'s' * (total > 1)} {why}." for why, total in totals.items() if total]
-    return [*rows, *survey.findings.notes(), *plan.idle_settings(survey.schema)]
 
 
 def _on_own_intercept(site: Holdings) -> list[str]:

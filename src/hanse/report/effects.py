@@ -1,5 +1,6 @@
 """A linear model's coefficients, with what each one compares."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -63,8 +64,8 @@ def _inputs(record: Record) -> Iterator[tuple[str, str, float | None]]:
         return
     for feature in record.schema.features:
         if isinstance(feature, Number):
-            is_scaled = record.settings.data.scale and feature.scale != 1
-            yield feature.column, "per unit", feature.scale if is_scaled else None
+            is_zero_or_one = math.isclose(feature.scale**2, feature.center * (1 - feature.center))
+            yield feature.column, "per unit", None if is_zero_or_one else feature.scale
         else:
             contrast = f"against {quoted(feature.labels[0])}" if isinstance(feature, Category) else ""
             yield from ((name, contrast, None) for name in feature.names)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from hanse.data.cohort import RowCounts
+from hanse.data.cohort import LeftOut, RowCounts
 from hanse.data.description import Description
 from hanse.data.schema import Schema
 from hanse.learning.coefficients import Coefficient
@@ -15,6 +15,7 @@ class SiteRecord(Struct, frozen=True, kw_only=True):
     """Across real institutions, all but the counts and the weight stay at the site."""
 
     counts: RowCounts
+    left_out: LeftOut | None = None
     weight: float  # The site's share of the last mix.
     scores: Scores | None = None  # The federation's model on this site's test rows.
     description: Description | None = None

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from hanse.arrays import Named
-from hanse.data.cohort import RowCounts, Split, count_rows
+from hanse.data.cohort import Split
 from hanse.data.rows import Rows, join_rows
 from hanse.errors import HanseError
 from hanse.federation.averaging import Averaging
@@ -68,14 +68,14 @@ def _train_alone(method: Method, like: Holdings, name: str, rows: Split[Rows], f
         training = msgspec.structs.replace(method.settings.training, patience=None)
         method = replace(method, settings=msgspec.structs.replace(method.settings, training=training))
     prepared = replace(like.prepared, rows=rows, learner=method.learner(rows.train))
-    party = replace(like, name=name, counts=RowCounts(**count_rows(rows)), stage=prepared)
+    party = replace(like, name=name, stage=prepared)
     try:
         if not len(rows.train):
             raise HanseError("The site has no training rows.")
         fit = run_locally(method.fit(LocalSites(party), unobserved))
         if fit.failure is not None:
             raise fit.failure
-        scores = run_locally(evaluate(_OneParty(party, fewest_subjects), target, fit.weights, "test", with_auc=True))
+        scores = run_locally(evaluate(_OneParty(party, fewest_subjects), target, fit.weights, "test", in_full=True))
     except HanseError as error:
         if isinstance(error, SeparationError) and isinstance(method, ExactFit):
             # A site on its own would fall back on a penalty, so that is the fair comparison.

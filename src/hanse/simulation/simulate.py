@@ -8,7 +8,6 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from hanse.data.cohort import RowCounts
 from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.federation.coordinator import Outcome, coordinate, prepare
 from hanse.federation.evaluation import evaluate, why_withheld
@@ -60,8 +59,7 @@ def simulate(
 @dataclass(frozen=True)
 class Rehearsal:
     survey: Survey
-    counts: dict[str, RowCounts]
-    site_notes: dict[str, list[str]]
+    sites: list[Holdings]
 
 
 def rehearse(plan: Plan, progress: Announce = _silently) -> Rehearsal:
@@ -69,7 +67,7 @@ def rehearse(plan: Plan, progress: Announce = _silently) -> Rehearsal:
     sites = _sites(plan, progress)
     remote = RemoteSites(list(sites), plan.scheme)
     survey = drive(prepare(plan, remote), sites, lambda _: None)
-    return Rehearsal(survey, remote.counts, {name: site.holdings.notes for name, site in sites.items()})
+    return Rehearsal(survey, [site.holdings for site in sites.values()])
 
 
 def _run(plan: Plan, progress: Announce) -> tuple[Result, Outcome]:
@@ -99,9 +97,11 @@ def _with_hindsight(record: Record, plan: Plan, outcome: Outcome, sites: list[Ho
     weights, target, together = outcome.fit.weights, record.schema.target, LocalSites(*sites)
     scores, notes, fewest_subjects = record.scores, record.notes, FEWEST_SUBJECTS
     has_tests = not why_withheld(together, "test")
-    if has_tests and scores["loss"].value is None:
-        notes = [*notes, f"Across real sites these metrics would be withheld. {scores['loss'].remark}"]
-        scores, fewest_subjects = run_locally(evaluate(together, target, weights, "test", with_auc=True)), 1
+    if has_tests and (missing := [metric for metric in scores.values() if metric.value is None]):
+        unfloored = run_locally(evaluate(together, target, weights, "test", in_full=True))
+        if sum(metric.value is None for metric in unfloored.values()) < len(missing):
+            notes = [*notes, f"Across real sites some of these metrics would be withheld. {missing[0].remark}"]
+            scores, fewest_subjects = unfloored, 1
     if target.task == "survival":
         scores = hindsight.over_all_pairs(sites, weights) | scores
 

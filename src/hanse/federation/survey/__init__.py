@@ -6,10 +6,11 @@ few rows. And counts come before values, so a value is summed only where enough 
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from hanse.data.description import describe
 from hanse.data.rows import encode_rows
-from hanse.data.schema import Schema
-from hanse.errors import InputError
+from hanse.data.schema import FEWEST_SUBJECTS, Schema
 from hanse.federation.holdings import Holdings, Prepared
 from hanse.federation.messages import Notice, Program
 from hanse.federation.sites import Sites
@@ -38,25 +39,23 @@ class AdoptSchema(Notice[None], frozen=True):
 def survey(sites: Sites, settings: Settings) -> Program[Survey]:
     findings = Findings()
     introductions = yield from sites.tell(Introduce())
-    sites.counts = {name: introduction.counts for name, introduction in introductions.items()}
-    _check_enough_rows(sites)
     form = tensor_form(introductions)
     columns = [] if form else candidate_columns(introductions, settings, findings)
-
     target = yield from agree_on_target(sites, settings, form is not None, findings)
-    _check_enough_rows(sites)
     rows = sum(sites.rows("train").values())
     if form:
-        schema = Schema(target, [], rows, *form)
+        schema = Schema(target, [], rows, tensor_shape=form[0], tensor_dtype=form[1])
     else:
-        schema = Schema(target, (yield from agree_on_features(sites, settings.data, columns, findings)), rows)
+        schema = Schema(target, (yield from agree_on_features(sites, settings, columns, findings)), rows)
+        schema = replace(schema, exact_fit_hazard=findings.exact_fit_hazard or _too_wide(schema, sites))
     yield from sites.tell(AdoptSchema(schema))
     return Survey(schema, findings)
 
 
-def _check_enough_rows(sites: Sites) -> None:
-    if len(sites.rows("train")) < sites.fewest_sites:
-        idle = next(name for name in sites.names if name not in sites.rows("train"))
-        raise InputError(f"It has no training rows, and a sum needs {sites.fewest_sites} sites that do.", site=idle)
-    if sum(counts.subjects["train"] for counts in sites.counts.values()) < sites.fewest_subjects:
-        raise InputError(f"The training rows come from fewer than {sites.fewest_subjects} people in all.")
+def _too_wide(schema: Schema, sites: Sites) -> str | None:
+    """One Hessian shows the span of the rows. Two with different weights show the rows, if these are few."""
+    inputs, people = schema.input_count, sites.subjects("train")
+    needed = inputs + FEWEST_SUBJECTS if schema.target.task == "regression" else 2 * inputs
+    if people >= needed:
+        return None
+    return f"with {inputs:,} inputs its sums would give away rows unless {needed:,} people train it, and {people:,} do"

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from hanse.data.cohort import RowCounts
 from hanse.data.selection import is_pattern, matches, matches_any, role_columns
 from hanse.errors import InputError, did_you_mean, listed
 from hanse.federation.holdings import Holdings
@@ -18,7 +17,6 @@ TensorForm = tuple[list[int], str]
 
 
 class Introduction(Struct, frozen=True):
-    counts: RowCounts
     columns: list[str]
     tensor_form: TensorForm | None
 
@@ -34,7 +32,7 @@ class Introduce(Notice[Introduction], frozen=True):
         columns = [name for name in sample.table.names if matches_any(name, wanted)]
         tensors = sample.tensors
         form = None if tensors is None else (list(tensors.row_shape), tensors.dtype)
-        return Introduction(site.counts, columns, form)
+        return Introduction(columns, form)
 
 
 def tensor_form(introductions: dict[str, Introduction]) -> TensorForm | None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from hanse.data.cohort import LeftOut
 from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import listed
 
@@ -22,6 +23,8 @@ class Findings:
     left_out: dict[str, str] = field(default_factory=dict)  # The reason, by column.
     remarks: list[str] = field(default_factory=list)
     imputed: list[str] = field(default_factory=list)
+    rows_left_out: LeftOut = field(default_factory=LeftOut)
+    exact_fit_hazard: str | None = None
 
     def leave_out(self, columns: list[str], reason: str) -> None:
         self.left_out |= dict.fromkeys(columns, reason)
@@ -35,4 +38,8 @@ class Findings:
         by_reason = defaultdict(list)
         for column, reason in self.left_out.items():
             by_reason[reason].append(column)
-        return [*(f"Left out {listed(columns)}: {why}." for why, columns in by_reason.items()), *self.remarks]
+        return [
+            *(f"Left out {rows:,} row{'s' * (rows > 1)} {why}." for rows, why in self.rows_left_out.with_reasons()),
+            *(f"Left out {listed(columns)}: {why}." for why, columns in by_reason.items()),
+            *self.remarks,
+        ]

@@ -63,7 +63,8 @@ class CheckSpelling(Notice[None], frozen=True):
                 key = "classes" if name == sample.data.target else "categorical"
                 raise InputError(
                     f"Column '{name}' shares no label with any other site. Spell its labels as they do or, if "
-                    f"the labels really differ, list them all in 'data.{key}'.",
+                    f"the labels really differ, list them all in 'data.{key}'. If they stand for people, name "
+                    "the column in 'data.subject'.",
                     evidence=f"here: {listed(own)}; elsewhere: {listed(shared) or 'others'}",
                 )
 

@@ -8,11 +8,14 @@ from hanse.arrays import Floats, Named
 from hanse.data.identifiers import likely_code_for_missing, observed
 from hanse.data.rows import check_declared_values
 from hanse.data.sample import Sample
+from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import InputError
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Program, Question
 from hanse.federation.sites import Sites
 from hanse.secure.encoding import Field, Fields, Kind
+
+_FIRST_ROWS = 200  # Enough to show variety in nearly every column, with no sort of the rest.
 
 
 class Moments(NamedTuple):
@@ -80,3 +83,22 @@ def numbers_in(sample: Sample, name: str) -> Floats:
             evidence=sample.first_value(name, ~column.absent()),
         )
     return observed(column)
+
+
+def people_off_the_mode(sample: Sample, name: str) -> int:
+    """People whose value is not the commonest one. Exact only up to five."""
+    numbers_in(sample, name)
+    values = sample.column(name).numbers()
+    for rows in (_FIRST_ROWS, len(values)):
+        subjects, present = sample.subjects.first(rows), ~np.isnan(values[:rows])
+        distinct, codes = np.unique(values[:rows], return_inverse=True)
+        mode = subjects.count_by(np.where(present, codes, -1), len(distinct) + 1).argmax()
+        people = subjects.count(present & (codes != mode))
+        if people >= FEWEST_SUBJECTS:
+            break
+    return people
+
+
+def has_three_values(sample: Sample, name: str) -> bool:
+    values = numbers_in(sample, name)
+    return any(len(np.unique(run)) > 2 for run in (values[:_FIRST_ROWS], values))

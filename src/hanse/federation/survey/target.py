@@ -6,8 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from hanse.arrays import Named
-from hanse.data.cohort import RowCounts, count_rows
-from hanse.data.rows import class_positions, encode_targets, events
+from hanse.data.rows import class_positions, events
 from hanse.data.sample import Sample
 from hanse.data.schema import FEWEST_SUBJECTS, OTHER, UNKNOWN, Target, label_positions
 from hanse.data.selection import satisfies
@@ -17,7 +16,8 @@ from hanse.federation.messages import Notice, Program, Question
 from hanse.federation.sites import Sites
 from hanse.federation.survey.findings import Findings
 from hanse.federation.survey.labels import check_spelling, count_labels, propose_labels
-from hanse.federation.survey.numbers import numbers_in, pooled_moments
+from hanse.federation.survey.numbers import numbers_in, people_off_the_mode, pooled_moments
+from hanse.federation.survey.rows import learn_counts
 from hanse.names import label_text, name_key
 from hanse.secure.encoding import Field, Fields, Kind
 from hanse.study.settings import Data, Settings, Task
@@ -59,17 +59,15 @@ class CheckNumbers(Notice[None], frozen=True):
 
 
 class Outcomes(Question, frozen=True):
-    """People with an event, or with a count above zero. Each site counts up to five."""
-
-    target: Target
+    """People with an event, or off the target's commonest value (up to five a site), and sites with any."""
 
     def fields(self) -> Fields:
-        return {"people": Field(Kind.COUNT)}
+        return dict.fromkeys(["people", "sites"], Field(Kind.COUNT))
 
     def answer(self, site: Holdings) -> Named:
-        sample = site.cohort.train
-        has_one = events(sample) if self.target.task == "survival" else encode_targets(sample, self.target) > 0
-        return {"people": np.array(min(sample.subjects.count(has_one), FEWEST_SUBJECTS))}
+        sample, data = site.cohort.train, site.settings.data
+        people = sample.subjects.count(events(sample)) if data.event else people_off_the_mode(sample, data.target)
+        return {"people": np.array(min(people, FEWEST_SUBJECTS)), "sites": np.array(min(people, 1))}
 
 
 class CheckTargetValues(Notice[None], frozen=True):
@@ -89,10 +87,10 @@ class CheckTargetValues(Notice[None], frozen=True):
             _check_positive(site)
 
 
-class KeepClasses(Notice[RowCounts], frozen=True):
+class KeepClasses(Notice[None], frozen=True):
     classes: list[str]
 
-    def apply(self, site: Holdings) -> RowCounts:
+    def apply(self, site: Holdings) -> None:
         def kept(sample: Sample) -> Sample:
             with located(file=sample.table.origin):
                 return sample.where(class_positions(sample, self.classes) != UNKNOWN)
@@ -100,8 +98,7 @@ class KeepClasses(Notice[RowCounts], frozen=True):
         before = sum(map(len, site.cohort))
         site.stage = site.cohort.map(kept)
         left_out = before - sum(map(len, site.cohort))
-        site.counts = replace(site.counts, in_rare_classes=left_out, **count_rows(site.cohort))
-        return site.counts
+        site.left_out = replace(site.left_out, in_rare_classes=left_out)
 
 
 def agree_on_target(sites: Sites, settings: Settings, from_tensors: bool, findings: Findings) -> Program[Target]:
@@ -115,9 +112,8 @@ def agree_on_target(sites: Sites, settings: Settings, from_tensors: bool, findin
     if task == "classification":
         return Target(data.target, task, (yield from _settle_classes(sites, data, classes, findings)))
 
-    if task != "regression" and (yield from sites.sum(Outcomes(Target(data.target, task))))["people"] < FEWEST_SUBJECTS:
-        outcome = "an event" if task == "survival" else "a count above zero"
-        raise InputError(f"Fewer than {FEWEST_SUBJECTS} people in the training rows have {outcome}.")
+    yield from learn_counts(sites, findings)
+    yield from _check_outcomes(sites, data, findings)
     if task == "survival":
         return Target(data.target, task)
     _, mean, deviation = (yield from pooled_moments(sites, [data.target]))[data.target]
@@ -128,6 +124,20 @@ def agree_on_target(sites: Sites, settings: Settings, from_tensors: bool, findin
     if task == "count" or as_given:
         return Target(data.target, task, mean=mean)
     return Target(data.target, task, mean=mean, center=mean, scale=deviation)
+
+
+def _check_outcomes(sites: Sites, data: Data, findings: Findings) -> Program[None]:
+    """The fit's gradient is a sum over the rows that stand out, so there must be enough of them."""
+    totals = yield from sites.sum(Outcomes())
+    outcome = "an event" if data.event else f"a '{data.target}' that differs from their site's usual one"
+    if not data.event and not totals["people"]:
+        findings.exact_fit_hazard = "the target is constant at each site, so sites' own totals would be opened"
+    elif totals["people"] < FEWEST_SUBJECTS:
+        raise InputError(f"Fewer than {FEWEST_SUBJECTS} people in the training rows have {outcome}.")
+    if data.event and totals["sites"] == 1 < sites.fewest_sites:
+        raise InputError("Only one site has events, so every sum of a Cox model would be that site's own.")
+    if data.event and totals["sites"] < sites.fewest_sites:
+        findings.remarks.append("Only two sites have events, so each could work out the other's part of the fit.")
 
 
 def _declared_task(data: Data) -> Task | None:
@@ -181,8 +191,8 @@ def _settle_classes(sites: Sites, data: Data, classes: list[str], findings: Find
     """A class of very few people is left out, since its gradient would spell out their rows."""
     if len(classes) > MOST_CLASSES:
         raise InputError(f"The target '{data.target}' has more than {MOST_CLASSES} classes.")
-    subjects = (yield from count_labels(sites, {data.target: classes}))[data.target].subjects
-    kept = [label for label, people in zip(classes, subjects, strict=False) if people >= FEWEST_SUBJECTS]
+    tally = (yield from count_labels(sites, {data.target: classes}))[data.target]
+    kept = [label for label, people in zip(classes, tally.subjects, strict=False) if people >= FEWEST_SUBJECTS]
     if len(kept) < 2:
         advice = (
             "Check 'data.positive'."
@@ -195,7 +205,11 @@ def _settle_classes(sites: Sites, data: Data, classes: list[str], findings: Find
         )
     rare = [label for label in classes if label not in kept]
     findings.remark_on(rare, f"The model has no class {{}}: fewer than {FEWEST_SUBJECTS} people train it.")
-    sites.counts = yield from sites.tell(KeepClasses(kept))
+    yield from sites.tell(KeepClasses(kept))
+    yield from learn_counts(sites, findings)
+    is_one_sites_all = (tally.subjects >= FEWEST_SUBJECTS) & (tally.sites == 1) & (tally.mixed < FEWEST_SUBJECTS)
+    if is_one_sites_all.any() and sites.fewest_sites > 1:
+        findings.exact_fit_hazard = "one site holds one class and no other site does, so its totals would be opened"
     return kept
 
 

@@ -12,6 +12,7 @@ from hanse.learning.exact.families import Cox, Slopes, chunks, row_products, wit
 from hanse.learning.exact.likelihood import SiteLikelihood
 
 MOST_LEVERAGE = 1 - 1e-9
+MOST_PEOPLE_HELD_OUT = 1000  # At a site.
 
 
 class Candidates(Struct, frozen=True):
@@ -29,6 +30,9 @@ def held_out_losses(site: SiteLikelihood, candidates: Candidates) -> Floats:
     design = _Design(site, slopes)
     subjects = site.rows.subjects.codes
     leverages = design.leverages(candidates) if site.width == 1 and subjects is None else None
+    # What holding out adds is a smooth sum of positive terms, so where it is costly a share of the people shows it.
+    stride = 1 if leverages is not None else 1 + site.rows.subjects.total // MOST_PEOPLE_HELD_OUT
+    held_out = np.flatnonzero((np.arange(len(eta)) if subjects is None else subjects) % stride == 0)
     losses = []
     for index, step in enumerate(candidates.steps):
         change = design.times(step)
@@ -37,11 +41,12 @@ def held_out_losses(site: SiteLikelihood, candidates: Candidates) -> Floats:
             pull = residuals * leverages[:, index, None]
         else:
             inverse = (candidates.basis * candidates.spectra[index]) @ candidates.basis.T
-            pull = design.pull_of_own_subject(residuals, inverse, subjects)
+            pull = design.pull_of_own_subject(residuals, inverse, held_out, subjects)
         # Without the person the Hessian is flatter, by their share of the curvature in this direction.
         own, whole = (_by_subject(pull * other, subjects) for other in (slopes.times_hessian(pull), residuals))
         share = np.divide(own, whole, out=np.zeros_like(own), where=whole > 0)
-        losses.append(site.family.loss(eta + change + pull / (1 - np.minimum(share, MOST_LEVERAGE))))
+        loss = site.family.loss(eta + change + pull / (1 - np.minimum(share, MOST_LEVERAGE)))
+        losses.append(loss if stride == 1 else stride * loss - (stride - 1) * site.family.loss(eta + change))
     return np.array(losses)
 
 
@@ -72,10 +77,12 @@ class _Design:
             leverages[rows] = rotated**2 @ candidates.spectra.T + self._own
         return leverages
 
-    def pull_of_own_subject(self, residuals: Floats, inverse: Floats, subjects: Integers | None) -> Floats:
+    def pull_of_own_subject(
+        self, residuals: Floats, inverse: Floats, held_out: Integers, subjects: Integers | None
+    ) -> Floats:
         """How far each row's eta moves in a Newton step that undoes its own person's gradient."""
-        pull = np.empty_like(residuals)
-        for rows in _whole_subjects(len(residuals), len(inverse), subjects):
+        pull = np.zeros_like(residuals)
+        for rows in _whole_subjects(held_out, len(inverse), subjects):
             design = with_intercept(self._inputs[rows])
             people = None if subjects is None else np.unique(subjects[rows], return_inverse=True)[1]
             totals = _summed(residuals[rows], people)
@@ -85,11 +92,11 @@ class _Design:
         return pull
 
 
-def _whole_subjects(rows: int, values_per_row: int, subjects: Integers | None) -> list[Integers]:
+def _whole_subjects(rows: Integers, values_per_row: int, subjects: Integers | None) -> list[Integers]:
     """Chunks of rows that never part a person's rows."""
-    order = np.arange(rows) if subjects is None else np.argsort(subjects, kind="stable")
+    order = rows if subjects is None else rows[np.argsort(subjects[rows], kind="stable")]
     people = order if subjects is None else subjects[order]
-    cuts = np.unique(np.searchsorted(people, people[[chunk.start for chunk in chunks(rows, values_per_row)]]))
+    cuts = np.unique(np.searchsorted(people, people[[chunk.start for chunk in chunks(len(rows), values_per_row)]]))
     return np.split(order, cuts)[1:]
 
 

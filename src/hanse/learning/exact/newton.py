@@ -93,6 +93,12 @@ def independent_terms(hessian: Floats, considered: Flags, scale: float) -> Flags
     return independent
 
 
+def along_parabola(here: Curvature, step: Floats) -> Curvature:
+    """Squared error is quadratic, so its curvature anywhere follows with no further sum."""
+    gradient = here.gradient + here.hessian @ step.ravel()
+    return Curvature(max(here.loss + float((here.gradient + gradient) @ step.ravel()) / 2, 0.0), gradient, here.hessian)
+
+
 def runs_to_infinity(step: Floats, now: Curvature, start: Curvature) -> bool:
     flat = step.ravel()
     return bool(flat @ now.hessian @ flat < FLAT * (flat @ start.hessian @ flat))

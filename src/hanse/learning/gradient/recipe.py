@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from hanse.arrays import Integers
+from hanse.arrays import Array, Integers
+from hanse.data.tensors import Tensors
 from hanse.seeds import generator
 
 FEWEST_DEFAULT_STEPS = 20
@@ -34,6 +35,18 @@ class Recipe(Struct, frozen=True, kw_only=True):
     l2: float = 0.0
     proximal: float = 0.0  # FedProx's mu.
     corrects_drift: bool = False  # SCAFFOLD.
+    loss_curvature: float | None = None  # For a linear model. The rate is then a share of a site's stable step.
+
+    def rate_unit(self, inputs: Array | Tensors) -> float:
+        """SGD on a linear model is stable below about one over the curvature that a batch sees."""
+        if self.loss_curvature is None or not len(inputs):
+            return 1.0
+        matrix = inputs[:]
+        direction: Array = generator(0, "power iteration").normal(size=(matrix.shape[1],))
+        for _ in range(10):
+            direction = matrix.T @ (matrix @ direction) / len(matrix) / (np.linalg.norm(direction) or 1.0)
+        row_size = np.einsum("ij,ij->", matrix, matrix) / len(matrix)
+        return float(1 / (self.loss_curvature * (1 + np.linalg.norm(direction) + row_size / self.batch_size) + self.l2))
 
     def steps(self, rows: int) -> int:
         if self.local_steps is not None:

@@ -53,27 +53,33 @@ class Classification:
         return odds
 
     def total_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"rows": (len(self.target.classes),), "hits": (len(self.target.classes),), "loss": (2,)}
+        return {"rows": (), "hits": (), "loss": (2,)}
 
     def totals(self, outputs: Floats, rows: Rows) -> Named:
         logs, truth = self.log_probabilities(outputs), rows.targets
         losses = -logs[np.arange(len(truth)), truth]
-        return {
-            "rows": np.bincount(truth, minlength=logs.shape[1]),
-            "hits": np.bincount(truth[logs.argmax(axis=1) == truth], minlength=logs.shape[1]),
-            "loss": np.array([losses.sum(), losses @ losses]),
-        }
+        hits = np.sum(logs.argmax(axis=1) == truth)
+        return {"rows": np.array(len(truth)), "hits": hits, "loss": np.array([losses.sum(), losses @ losses])}
 
     def metrics(self, totals: Named) -> Scores:
-        rows, hits = totals["rows"], totals["hits"]
-        scores = {
-            "accuracy": metrics.proportion(hits.sum(), rows.sum(), "There are no rows."),
-            "balanced_accuracy": _balanced_accuracy(hits, rows),
+        rows = float(totals["rows"])
+        return {
+            "accuracy": metrics.proportion(float(totals["hits"]), rows, "There are no rows."),
+            "loss": metrics.mean(totals["loss"][0], totals["loss"][1], rows),
         }
+
+    def class_totals(self, outputs: Floats, rows: Rows) -> Named:
+        truth, count = rows.targets, len(self.target.classes)
+        is_hit = self.log_probabilities(outputs).argmax(axis=1) == truth
+        return {"rows": np.bincount(truth, minlength=count), "hits": np.bincount(truth[is_hit], minlength=count)}
+
+    def class_metrics(self, totals: Named) -> Scores:
+        rows, hits = totals["rows"], totals["hits"]
+        scores = {"balanced_accuracy": _balanced_accuracy(hits, rows)}
         if self.is_binary:
             scores["sensitivity"] = metrics.proportion(hits[1], rows[1], "No row is of the positive class.")
             scores["specificity"] = metrics.proportion(hits[0], rows[0], "No row is of the negative class.")
-        return {**scores, "loss": metrics.mean(totals["loss"][0], totals["loss"][1], rows.sum())}
+        return scores
 
     def predictions(self, outputs: Floats) -> Named:
         probabilities = np.exp(self.log_probabilities(outputs))
