@@ -74,4 +74,4 @@ def pooled_age_error(study):
 
 def _test_lines(study):
     plan, samples = Plan(study), site_samples(study, lambda step: None)
-    return {name: plan.site(name, rows).holdings.cohort.test.table.row_numbers for name, rows, _ in samples}
+    return {name: plan.holdings(name, rows).cohort.test.table.row_numbers for name, rows, _ in samples}

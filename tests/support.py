@@ -12,11 +12,13 @@ import pytest
 
 import hanse
 from hanse.federation.coordinator import coordinate
+from hanse.federation.remote import RemoteSites
 from hanse.federation.site import Site
+from hanse.federation.survey import survey
 from hanse.plan.plan import Plan
 from hanse.secure.interface import Collector
 from hanse.simulation.driver import drive
-from hanse.simulation.sources import site_samples
+from hanse.simulation.simulate import make_sites
 
 DATA = Path(os.environ.get("HANSE_DATA") or Path(__file__).parents[2] / "shared" / "data")
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not here: set HANSE_DATA")
@@ -86,10 +88,10 @@ class Traffic:
 
     replies: list = field(default_factory=list)  # (site, message, reply)
     blocks: list = field(default_factory=list)  # (site, request, blocks)
-    opened: list = field(default_factory=list)  # (request, totals)
+    opened: list = field(default_factory=list)  # (question, sites, totals)
 
     def totals_of(self, kind):
-        return [totals for request, totals in self.opened if type(request.question).__name__ == kind and totals]
+        return [totals for question, _, totals in self.opened if type(question).__name__ == kind and totals]
 
 
 def watch(study, monkeypatch):
@@ -103,9 +105,9 @@ def watch(study, monkeypatch):
         traffic.blocks.append((site.holdings.name, request, [bytes(block) for block in contribute(site, request)]))
         return traffic.blocks[-1][2]
 
-    def recorded_opening(collector):
-        opened = open_sum(collector)
-        traffic.opened.append((traffic.blocks[-1][1], opened.totals))
+    def recorded_opening(collector, unlock):
+        opened = open_sum(collector, unlock)
+        traffic.opened.append((traffic.replies[-1][1], list(collector.received), opened.totals))
         return opened
 
     with monkeypatch.context() as patch:
@@ -113,9 +115,15 @@ def watch(study, monkeypatch):
         patch.setattr(Site, "contribute", recorded_contribution)
         patch.setattr(Collector, "open", recorded_opening)
         plan, sites = plan_and_sites(study)
-        return drive(coordinate(plan, list(sites)), sites, lambda done: None), traffic
+        return drive(coordinate(plan, RemoteSites(list(sites), plan.scheme)), sites, lambda done: None), traffic
 
 
 def plan_and_sites(study):
     plan = Plan(study)
-    return plan, {name: plan.site(name, rows, test) for name, rows, test in site_samples(study, lambda step: None)}
+    return plan, make_sites(plan)
+
+
+def surveyed(study):
+    """The sites once they have agreed on the features, and the schema."""
+    plan, sites = plan_and_sites(study)
+    return sites, drive(survey(RemoteSites(list(sites), plan.scheme), plan.settings), sites, print).schema

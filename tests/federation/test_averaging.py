@@ -11,7 +11,7 @@ from hanse.federation.local_training import CheckModel
 from hanse.learning.gradient.recipe import Rate
 from hanse.learning.gradient.server import ServerOptimizer, ServerState
 from hanse.models.network import Network
-from tests.support import cohort, plan_and_sites, run, study, watch
+from tests.support import cohort, run, study, surveyed, watch
 
 TABLE = cohort(2400)
 ALGORITHMS = ["fedavg", "fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi"]
@@ -187,7 +187,7 @@ def test_scaffolds_control_is_the_mean_over_all_sites_when_sites_are_sampled(mon
 
     monkeypatch.setattr("hanse.federation.local_training.Train.contribution", checked)
     outcome, traffic = watch(sampled, monkeypatch)
-    members = [tuple(request.sites) for request, _ in traffic.opened if type(request.question).__name__ == "Train"]
+    members = [tuple(sites) for question, sites, _ in traffic.opened if type(question).__name__ == "Train"]
     assert {len(own) for own in members} == {3} and len(set(members)) > 3
     assert sum(outcome.fit.shares.values()) == pytest.approx(1)
 
@@ -280,9 +280,7 @@ def test_gradients_near_1e_minus_8_come_out_right():
 
 
 def test_a_site_whose_model_differs_is_named_before_round_one():
-    plan, sites = plan_and_sites(study(TABLE, model={"name": "mlp"}))
-    remote = hanse.federation.sites.RemoteSites(list(sites), plan.scheme)
-    schema = hanse.simulation.driver.drive(hanse.federation.coordinator.prepare(plan, remote), sites, print).schema
+    sites, schema = surveyed(study(TABLE, model={"name": "mlp"}))
     other = Network(study(TABLE, model={"name": "mlp", "hidden": [3]}).settings.model, None, schema, 0)
     with pytest.raises(hanse.InputError, match=r"site s1.*differs.*'0.weight'"):
         sites["s1"].reply(CheckModel(other.signature))

@@ -5,12 +5,9 @@ import pandas as pd
 import pytest
 
 import hanse
-from hanse.errors import ProtocolError
-from hanse.federation.messages import Offers, SumRequest
-from hanse.federation.survey.target import TargetSigns
 from hanse.plan.disclosure import who_sees_what
 from hanse.plan.plan import Plan
-from tests.support import by_site, cohort, plan_and_sites, run, study, watch
+from tests.support import by_site, cohort, run, study, watch
 
 TABLE = cohort(400)
 SETTINGS = [{}, {"model": {"site_intercepts": True, "l2": 0}}, {"model": {"name": "mlp"}, "training": {"rounds": 2}}]
@@ -20,8 +17,8 @@ SETTINGS = [{}, {"model": {"site_intercepts": True, "l2": 0}}, {"model": {"name"
 def test_the_coordinator_reads_only_keys_names_and_counts(tables, monkeypatch):
     outcome, traffic = watch(study(TABLE, **tables), monkeypatch)
     readable = {type(reply).__name__ for _, _, reply in traffic.replies if reply is not None}
-    assert readable == {"bytes", "Introduction", "RowCounts"} and not outcome.site_scores
-    assert {len(request.sites) for request, _ in traffic.opened} == {4}
+    assert readable == {"Ready", "Introduction", "RowCounts"} and not outcome.site_scores
+    assert {len(sites) for _, sites, _ in traffic.opened} == {4}
     sent = np.frombuffer(b"".join(b"".join(blocks) for site, _, blocks in traffic.blocks if site == "s0"), np.uint8)
     assert np.mean(sent == 0) < 0.006  # Unmasked, most bytes are zero.
 
@@ -80,17 +77,6 @@ def test_test_rows_at_too_few_sites_are_not_summed(monkeypatch):
     assert not traffic.totals_of("MetricTotals") and outcome.scores["auc"].value is None
     simulated = run(table)
     assert simulated.metrics["auc"] > 0.5 and "would be withheld" in simulated.notes[-1]
-
-
-def test_a_site_refuses_a_sum_over_too_few_or_a_retry_with_others():
-    _, sites = plan_and_sites(study(TABLE, security={"aggregation": "none"}))
-    site = sites["s0"]
-    site.reply(Offers(dict.fromkeys(sites, b"")))
-    with pytest.raises(ProtocolError, match="at least 3 sites"):
-        site.contribute(SumRequest(1, ["s0", "s1"], TargetSigns(), {}, False))
-    assert list(site.contribute(SumRequest(2, list(sites), TargetSigns(), {}, False)))
-    with pytest.raises(ProtocolError, match="same sites"):
-        site.contribute(SumRequest(3, ["s0", "s1", "s2"], TargetSigns(), {}, True))
 
 
 def test_two_sites_a_dominant_site_and_sampling_are_put_in_words():

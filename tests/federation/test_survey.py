@@ -308,7 +308,7 @@ def test_planted_values_never_leave_their_site(aggregation, monkeypatch):
         study(table, "grade", {"features": None}, security={"aggregation": aggregation}), monkeypatch
     )
     encode = msgspec.msgpack.Encoder(enc_hook=lambda array: array.tobytes()).encode
-    told = encode([traffic.replies, [request for request, _ in traffic.opened], outcome.survey])
+    told = encode([traffic.replies, outcome.survey])
     assert b"public-a" in told and b"SECRET" not in told
     proposed = [hanse.secure.union.read_union(totals["union"]) for totals in traffic.totals_of("ProposeLabels")]
     assert b"public-a" in encode(proposed) and b"SECRET" not in encode(proposed)

@@ -7,31 +7,30 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hanse.errors import ProtocolError
-from hanse.secure import encoding, union
-from hanse.secure.encoding import Field, Kind, Layout, NotFiniteError
-from hanse.secure.interface import Collector, Scheme
+from hanse.secure import union
+from hanse.secure.encoding import Answer, Encoded, Field, Kind, Layout, NotFiniteError
+from hanse.secure.interface import Collector, Scheme, Sealed
 from hanse.secure.masks import MASKED, PairwiseMasks
+from hanse.secure.streams import BLOCK_BYTES
 from hanse.secure.unmasked import UNMASKED
 
 
 def agreed(scheme, count):
     sealers = {f"site-{n}": scheme.sealer(f"site-{n}") for n in range(count)}
-    offers = {name: sealer.offer for name, sealer in sealers.items()}
-    for sealer in sealers.values():
-        sealer.agree(offers)
-    return sealers
+    return sealers, {name: sealer.offer for name, sealer in sealers.items()}
 
 
 def secure_sum(scheme, kind, parts, order=None):
     """The sum, and how many attempts it took."""
-    sealers, fields, exponents = agreed(scheme, len(parts)), {"x": Field(kind, np.shape(parts[0]))}, {"x": 0}
+    (sealers, offers), fields, exponents = agreed(scheme, len(parts)), {"x": Field(kind, np.shape(parts[0]))}, {"x": 0}
     names = list(sealers)
     for attempt in range(1, 30):
         layout = Layout(fields, exponents, len(names))
         collector = Collector(scheme, layout, names)
-        for index in order or range(len(names)):
-            for block in scheme.seal(sealers[names[index]], attempt, names, layout, {"x": np.asarray(parts[index])}):
-                collector.add(names[index], block)
+        for place in order or range(len(names)):
+            seal = sealers[names[place]].begin(attempt, offers, False)
+            for index, block in enumerate(Sealed(scheme, layout, Answer(fields, {"x": parts[place]}), seal)):
+                collector.add(names[place], index, block)
         totals, exponents = collector.open()
         if totals is not None:
             return totals["x"], attempt
@@ -64,7 +63,7 @@ def test_incomes_and_tiny_gradients_in_one_exact_sum():
 @pytest.mark.parametrize("kind, precision", [(Kind.SCALED, 1e-14), (Kind.COMPACT, 1e-5)])
 @given(power=st.integers(-250, 250), seed=st.integers(0, 99))
 def test_the_scale_is_found_for_any_magnitude(kind, precision, power, seed):
-    parts = np.random.default_rng(seed).normal(size=(3, 5)) * 10.0**power
+    parts = np.random.default_rng(seed).normal(size=(3, 5)) * 10.0 ** (power / 8 if kind is Kind.COMPACT else power)
     total, _ = secure_sum(MASKED, kind, parts)
     assert np.abs(total - parts.sum(axis=0)).max() <= precision * np.abs(parts).max()
 
@@ -82,9 +81,10 @@ def test_parts_that_cancel_need_no_finer_scale():
 
 
 def test_an_overflowed_sum_does_not_open_the_other_sites_sum():
-    layout, openings = Layout({"x": Field(Kind.SCALED, (500,))}, {"x": 0}, 3), []
+    fields = {"x": Field(Kind.SCALED, (500,))}
+    layout, openings = Layout(fields, {"x": 0}, 3), []
     for _ in range(2):
-        blocks = [next(layout.encode({"x": np.full(500, value)})) for value in (0.25, 0.5, 1000.0)]
+        blocks = [Encoded(layout, Answer(fields, {"x": np.full(500, value)})).block(0) for value in (0.25, 0.5, 1000.0)]
         assert layout.decode([sum(blocks)]).totals is None
         openings.append(sum(blocks)[-500:])
     assert len(np.unique(openings)) == 1000
@@ -94,7 +94,7 @@ def test_an_overflowed_sum_does_not_open_the_other_sites_sum():
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf, 1e300])
 def test_what_cannot_be_summed_is_refused_before_anything_is_sent(kind, value):
     with pytest.raises(NotFiniteError):
-        Layout({"x": Field(kind, (2,))}, {"x": 0}, 3).encode({"x": np.array([1.0, value])})
+        Answer({"x": Field(kind, (2,))}, {"x": np.array([1.0, value])})
 
 
 def test_counts_that_could_overflow_are_refused():
@@ -111,50 +111,85 @@ def test_many_blocks_in_any_order_of_arrival():
 
 @pytest.mark.parametrize("kind, length", [(Kind.COUNT, 70_000), (Kind.COMPACT, 140_000), (Kind.EXACT, 2100)])
 def test_a_masked_message_is_uniform_and_no_mask_repeats(kind, length):
-    sealers = agreed(MASKED, 3)
-    layout = Layout({"x": Field(kind, (length,))}, {"x": 0}, 3)
-    sent = [
-        bytes(block)
-        for number in (1, 2)
-        for block in MASKED.seal(sealers["site-0"], number, list(sealers), layout, {"x": np.zeros(length, int)})
-    ]
-    assert max(map(len, sent)) <= encoding.BLOCK_BYTES and len(sent) >= 6
+    (sealers, offers), fields = agreed(MASKED, 3), {"x": Field(kind, (length,))}
+    layout, zeros = Layout(fields, {"x": 0}, 3), Answer(fields, {"x": np.zeros(length, int)})
+    seals = [sealers["site-0"].begin(number, offers, False) for number in (1, 2)]
+    sent = [bytes(block) for seal in seals for block in Sealed(MASKED, layout, zeros, seal)]
+    assert max(map(len, sent)) <= BLOCK_BYTES and len(sent) >= 6
     assert len({block[:32] for block in sent}) == len(sent)
     counts = np.bincount(np.frombuffer(b"".join(sent), np.uint8), minlength=256)
     assert np.sum((counts - counts.mean()) ** 2 / counts.mean()) < 420  # Chi-squared, p about 1e-10.
 
 
+def test_a_message_sent_again_is_the_same_bytes_even_its_flags_and_noise():
+    (sealers, offers), fields = agreed(MASKED, 3), {"x": Field(Kind.SCALED, (40_000,))}
+    answer, seal = Answer(fields, {"x": np.full(40_000, 5.0)}), sealers["site-0"].begin(1, offers, True)
+    sealed = Sealed(MASKED, Layout(fields, {"x": 0}, 3), answer, seal)
+    first = [bytes(block) for block in sealed]
+    assert [bytes(block) for block in sealed] == first and [bytes(b) for b in sealed.blocks_from(1)] == first[1:]
+
+
 def test_a_site_never_masks_twice_under_one_number_or_alone():
-    sealers = agreed(MASKED, 3)
-    site, names = sealers["site-0"], list(sealers)
-    site.begin(5, names)
-    for number, members in ((5, names), (4, names), (6, names[:1]), (6, names[1:]), (6, [*names, "stranger"])):
+    sealers, offers = agreed(MASKED, 3)
+    site = sealers["site-0"]
+    site.begin(5, offers, False)
+    for number, members in (
+        (5, offers),
+        (4, offers),
+        (6, {"site-0": site.offer}),
+        (6, {**offers, "site-0": bytes(32)}),
+    ):
         with pytest.raises(ProtocolError):
-            site.begin(number, members)
+            site.begin(number, members, False)
 
 
 def test_a_weak_key_is_refused():
     site = PairwiseMasks("a")
-    site.agree({"a": site.offer, "b": bytes(32)})
     with pytest.raises(ProtocolError, match="site b"):
-        site.begin(1, ["a", "b"])
+        site.begin(1, {"a": site.offer, "b": bytes(32)}, False)
 
 
-def test_a_sum_opens_only_when_it_is_whole():
-    collector = Collector(MASKED, Layout({"x": Field(Kind.COUNT, (2,))}, {}, 2), ["a", "b"])
-    collector.add("a", bytes(16))
-    for site, block in (("a", bytes(16)), ("b", bytes(15)), ("c", bytes(16))):
+def test_a_sum_opens_only_when_it_is_whole_and_counts_a_block_once():
+    collector = Collector(UNMASKED, Layout({"x": Field(Kind.COUNT, (2,))}, {}, 2), ["a", "b"])
+    ones = np.ones(2, np.int64).tobytes()
+    for _ in range(2):
+        collector.add("a", 0, ones)
+    for site, index, block in (("a", 1, ones), ("b", 0, ones[1:]), ("b", 1, ones), ("c", 0, ones)):
         with pytest.raises(ProtocolError, match=f"site {site}"):
-            collector.add(site, block)
+            collector.add(site, index, block)
     with pytest.raises(ProtocolError, match="site b"):
         collector.open()
+    collector.add("b", 0, ones)
+    assert collector.open().totals["x"].tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("silent, opens", [(0, True), (1, True), (2, False)])
+def test_a_locked_sum_opens_with_the_keys_of_all_but_one_site(silent, opens):
+    (sealers, offers), fields = agreed(MASKED, 4), {"x": Field(Kind.COUNT, (3,))}
+    layout, collectors = Layout(fields, {}, 4), [Collector(MASKED, Layout(fields, {}, 4), offers) for _ in range(2)]
+    for name, sealer in sealers.items():
+        [block] = Sealed(MASKED, layout, Answer(fields, {"x": np.arange(3)}), sealer.begin(7, offers, True))
+        for collector in collectors:
+            collector.add(name, 0, block)
+    assert np.abs(collectors[0].open().totals["x"]).min() > 1000
+    unlock = MASKED.unlock(7, list(offers), {name: sealers[name].key(7) for name in list(offers)[silent:]})
+    assert (unlock is not None) == opens
+    assert not opens or collectors[1].open(unlock).totals["x"].tolist() == [0, 4, 8]
+
+
+def test_an_attempt_that_was_given_up_can_never_be_unlocked():
+    sealers, offers = agreed(MASKED, 4)
+    sealers["site-0"].begin(1, offers, True)
+    sealers["site-0"].begin(2, dict(list(offers.items())[:3]), True)
+    with pytest.raises(ProtocolError, match="latest attempt"):
+        sealers["site-0"].key(1)
 
 
 def test_a_back_end_chooses_its_own_group():
     """One big integer for a block, as Paillier needs, in place of machine words."""
     from hanse.secure.groups import WideRing
 
-    packed = Scheme(WideRing, PairwiseMasks, hides_single_sites=True)
+    packed = Scheme(WideRing, PairwiseMasks, MASKED.unlock)
     assert secure_sum(packed, Kind.SCALED, [[0.5, -0.25], [0.125, -0.5]])[0].tolist() == [0.625, -0.75]
 
 

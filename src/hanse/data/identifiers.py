@@ -42,7 +42,7 @@ def content_of(column: Column) -> Content:
         return Content.EMPTY
     if column.kind == "dates":
         return Content.DATES
-    if _IDENTIFIER_NAME.fullmatch(_words(column.name)) and len(np.unique(column.labels().codes)) > 3:
+    if _is_named_as_identifier(column):
         return Content.IDENTIFIERS
     if column.kind == "text":
         return Content.IDENTIFIERS if is_free_text(column) else Content.LABELS
@@ -53,6 +53,13 @@ def content_of(column: Column) -> Content:
         if _counts_rows(values):
             return Content.IDENTIFIERS
     return Content.NUMBERS
+
+
+def surely_identifies(column: Column) -> bool:
+    """A site holds to this whatever the other sites make of the column."""
+    if column.kind == "dates" or _is_named_as_identifier(column):
+        return True
+    return column.kind == "text" and len(column.labels().keys) >= max(0.9 * np.sum(~column.absent()), 20)
 
 
 def is_free_text(column: Column) -> bool:
@@ -81,6 +88,10 @@ def likely_code_for_missing(values: Floats) -> int | None:
         if extreme in _USUAL_CODES_FOR_MISSING and np.abs(values[values != extreme]).max(initial=0) < abs(extreme) / 2:
             return int(extreme)
     return None
+
+
+def _is_named_as_identifier(column: Column) -> bool:
+    return bool(_IDENTIFIER_NAME.fullmatch(_words(column.name))) and len(column.labels().keys) > 3
 
 
 def _counts_rows(values: Floats) -> bool:

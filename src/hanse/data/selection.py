@@ -11,7 +11,7 @@ from hanse.arrays import Flags
 from hanse.data.schema import label_positions
 from hanse.data.tables import Column, Reading
 from hanse.names import Value, label_text, name_key
-from hanse.study.settings import Condition, Data, FileOptions, Rule
+from hanse.study.settings import Condition, Data, FileOptions, Rule, Settings
 
 Marks = list[Value] | Mapping[str, list[Value]]
 
@@ -48,6 +48,20 @@ def declared_labels(name: str, data: Data) -> list[str] | None:
 def role_columns(data: Data) -> list[str]:
     """The columns that have a job other than being a feature."""
     return [name for name in (data.target, data.event, data.subject, data.split) if name]
+
+
+def is_offered(name: str, settings: Settings) -> bool:
+    """Whether the study lets a column be a feature, or has it as its target."""
+    data = settings.data
+    if _key(name) in {_key(role) for role in (*role_columns(data), settings.simulation.site_column or "")}:
+        return _key(name) == _key(data.target)
+    return matches_any(name, ["*"] if data.features is None else data.features) and not matches_any(name, data.ignore)
+
+
+def is_named(name: str, data: Data) -> bool:
+    """Whether the study asks for a column by name, and so overrules a guess that it is an identifier."""
+    named = [feature for feature in data.features or () if not is_pattern(feature)]
+    return matches_any(name, [data.target, *named, *data.categorical])
 
 
 def reading(data: Data, options: FileOptions, also_expected: Iterable[str] = ()) -> Reading:

@@ -13,9 +13,9 @@ from hanse.data.rows import Rows
 from hanse.errors import HanseError, InputError
 from hanse.federation.evaluation import evaluate, why_withheld
 from hanse.federation.local_training import CHANGE, CONTROL, CheckModel, GradientLearner, Train
-from hanse.federation.messages import Program
 from hanse.federation.method import AfterRound, Fit, shares_of
-from hanse.federation.sites import Sites
+from hanse.federation.requests import Program, RoundDone
+from hanse.federation.sites import MissingSiteError, Sites
 from hanse.learning.coefficients import in_data_units
 from hanse.learning.exact.likelihood import as_coefficients
 from hanse.learning.gradient.recipe import Recipe
@@ -42,7 +42,9 @@ class Progress(Struct, frozen=True):
     round: int = 0
     shares: dict[str, float] = {}
     last_counted: dict[str, int] = {}
+    missed: dict[str, tuple[int, str]] = {}  # By site: how many rounds, and why the last.
     best: Best | None = None
+    unvalidated: int = 0  # Rounds since the best.
 
 
 @dataclass(frozen=True)
@@ -65,42 +67,62 @@ class Averaging:
         if training.patience and (reason := why_withheld(sites, "validation")):
             raise InputError(f"'training.patience' needs validation rows. {reason}")
         yield from sites.tell(CheckModel(network.signature))
-        start = network.initial_weights
-        control = {name: np.zeros_like(start[name]) for name in network.trainable}
-        progress = Progress(ServerState(start), control if self.recipe.corrects_drift else None)
+        progress = sites.begin_rounds(self._start())
 
         while progress.round < training.rounds and not self._has_stalled(progress):
             try:
-                following = yield from self._round(sites, progress)
+                following, missing = yield from self._round(sites, progress)
                 if training.patience:
                     following = yield from self._validated(sites, following)
                 is_last = following.round == training.rounds or self._has_stalled(following)
-                if is_last or following.round % training.evaluate_every == 0:
-                    yield from after_round(following.round, training.rounds, following.server.weights)
+                is_scored = is_last or following.round % training.evaluate_every == 0
+                weights = following.server.weights if is_scored and not missing else None
+                yield from after_round(RoundDone(following.round, training.rounds, {}, missing), weights)
             except NotFiniteError as error:
                 return self._result(progress, _diverged(error, progress.round + 1))
             progress = following
+            yield from sites.commit(progress)
         return self._result(progress, None)
 
-    def _round(self, sites: Sites, progress: Progress) -> Program[Progress]:
+    def _start(self) -> Progress:
+        network = self.trainer.network
+        start = network.initial_weights()
+        control = {name: np.zeros_like(start[name]) for name in network.trainable if self.recipe.corrects_drift}
+        return Progress(ServerState(start), control or None)
+
+    def _round(self, sites: Sites, progress: Progress) -> Program[tuple[Progress, dict[str, str]]]:
         number, sizes = progress.round + 1, sites.rows("train")
         if self.settings.federation.weighting == "uniform":
             sizes = dict.fromkeys(sizes, 1)
-        members = self._sampled(list(sizes), number)
-        shares = shares_of({name: sizes[name] for name in members})
-        last_counted = {name: progress.last_counted[name] for name in members if name in progress.last_counted}
+        invited = self._sampled(list(sizes), number)
+        shares = shares_of({name: sizes[name] for name in invited})
+        last_counted = {name: progress.last_counted[name] for name in invited if name in progress.last_counted}
+        quorum = min(len(invited), self.settings.federation.quorum or max(sites.fewest_sites, len(invited) // 2 + 1))
 
         weights, control = progress.server.weights, progress.control
-        totals = yield from sites.sum(Train(number, weights, shares, control, last_counted), members)
+        question = Train(number, weights, shares, control, last_counted)
+        totals, members, missing = yield from sites.gather(question, invited, quorum)
 
+        if missing:
+            present = sum(shares[name] for name in members)
+            totals = {name: total / present for name, total in totals.items()}
         change = {name: totals[CHANGE + name] for name in weights}
         server = self.server.step(progress.server, change, self.trainer.network.trainable, number)
         if control is not None:
             # c is the mean of c_i over all sites, also those that sat this round out.
-            present = sum(sizes[name] for name in members) / sum(sizes.values())
-            control = {name: np.asarray(c + present * totals[CONTROL + name], c.dtype) for name, c in control.items()}
-        counted = progress.last_counted | dict.fromkeys(members, number)
-        return Progress(server, control, number, shares, counted, progress.best)
+            part = sum(sizes[name] for name in members) / sum(sizes.values())
+            control = {name: np.asarray(c + part * totals[CONTROL + name], c.dtype) for name, c in control.items()}
+        following = replace(
+            progress,
+            server=server,
+            control=control,
+            round=number,
+            shares=shares_of({name: sizes[name] for name in members}),
+            last_counted=progress.last_counted | dict.fromkeys(members, number),
+            missed=progress.missed
+            | {name: (progress.missed.get(name, (0, ""))[0] + 1, why) for name, why in missing.items()},
+        )
+        return following, missing
 
     def _sampled(self, names: list[str], number: int) -> list[str]:
         wanted = self.settings.federation.sites_per_round
@@ -111,22 +133,32 @@ class Averaging:
 
     def _validated(self, sites: Sites, progress: Progress) -> Program[Progress]:
         weights, target = progress.server.weights, self.trainer.network.schema.target
-        loss = (yield from evaluate(sites, target, weights, "validation", in_full=False))["loss"]
+        try:
+            loss = (yield from evaluate(sites, target, weights, "validation", in_full=False))["loss"]
+        except MissingSiteError:
+            # Such a round says nothing about progress, so it does not count towards stopping.
+            return replace(progress, unvalidated=progress.unvalidated + 1)
         if loss.value is None:
             raise InputError(f"'training.patience' cannot use these validation rows. {loss.remark}")
         if loss.value < (progress.best.validation_loss if progress.best else math.inf):
-            return replace(progress, best=Best(progress.round, weights, loss.value))
+            return replace(progress, best=Best(progress.round, weights, loss.value), unvalidated=0)
         return progress
 
     def _has_stalled(self, progress: Progress) -> bool:
         patience = self.settings.training.patience
-        return bool(patience and progress.best and progress.round - progress.best.round >= patience)
+        return bool(
+            patience and progress.best and progress.round - progress.best.round - progress.unvalidated >= patience
+        )
 
     def _result(self, progress: Progress, failure: HanseError | None) -> Fit:
-        weights, notes = progress.server.weights, []
+        weights = progress.server.weights
+        notes = [
+            f"Site {name} was left out of {rounds} round{'s' * (rounds > 1)}. {why}"
+            for name, (rounds, why) in progress.missed.items()
+        ]
         if progress.best is not None:
             weights = progress.best.weights
-            notes = [f"The model is that of round {progress.best.round}, whose validation loss was lowest."]
+            notes.append(f"The model is that of round {progress.best.round}, whose validation loss was lowest.")
         coefficients = None
         if self.settings.model.name == "linear":
             coefficients = in_data_units(self.trainer.network.schema, as_coefficients(weights))

@@ -6,8 +6,10 @@ from hanse.arrays import Floats, Integers, Named
 from hanse.data.cohort import Part
 from hanse.data.rows import Rows
 from hanse.data.schema import FEWEST_SUBJECTS, Target
+from hanse.errors import ProtocolError
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Program, Question
+from hanse.federation.messages import Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.models import auc
 from hanse.models.metrics import Metric, Scores, undefined
@@ -22,6 +24,10 @@ class AboutOutputs(Question, frozen=True):
     weights: Named
     part: Part
     target: Target
+
+    def check(self, site: Holdings) -> None:
+        if self.target != site.prepared.schema.target or self.part == "train":
+            raise ProtocolError("Metrics are for the agreed target, on rows that were held out.")
 
     def outputs(self, site: Holdings) -> tuple[Floats, Rows]:
         rows = site.prepared.rows[self.part]

@@ -1,19 +1,20 @@
 """A whole study, from the coordinator's side."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from hanse.arrays import Named
 from hanse.data.cohort import RowCounts
 from hanse.data.schema import Schema
-from hanse.federation.evaluation import OwnScores, evaluate
-from hanse.federation.messages import Program, RoundDone
+from hanse.federation.evaluation import ShareScores, evaluate
 from hanse.federation.method import Fit, Method
-from hanse.federation.sites import RemoteSites
+from hanse.federation.requests import Program, RoundDone
+from hanse.federation.sites import MissingSiteError, Sites
 from hanse.federation.survey import Survey, survey
-from hanse.models.metrics import Scores
-from hanse.secure.interface import Scheme
+from hanse.models.metrics import Scores, undefined
+from hanse.models.tasks import task_for
 from hanse.study.settings import Settings
 
 
@@ -22,8 +23,6 @@ class Parts(Protocol):
 
     @property
     def settings(self) -> Settings: ...
-    @property
-    def scheme(self) -> Scheme: ...
     @property
     def method(self) -> Callable[[Schema], Method]: ...
 
@@ -37,23 +36,22 @@ class Outcome:
     site_scores: dict[str, Scores]  # Empty unless the study shares them.
 
 
-def prepare(parts: Parts, sites: RemoteSites) -> Program[Survey]:
-    yield from sites.connect()
-    return (yield from survey(sites, parts.settings))
-
-
-def coordinate(parts: Parts, names: Sequence[str]) -> Program[Outcome]:
-    sites = RemoteSites(names, parts.scheme)
-    found = yield from prepare(parts, sites)
+def coordinate(parts: Parts, sites: Sites) -> Program[Outcome]:
+    found = yield from survey(sites, parts.settings)
     target = found.schema.target
 
-    def after_round(number: int, rounds: int | None, weights: Named) -> Program[None]:
-        scores = yield from evaluate(sites, target, weights, "test", in_full=False)
-        yield RoundDone(number, rounds, scores)
+    def after_round(done: RoundDone, weights: Named | None) -> Program[None]:
+        if weights is not None:
+            with suppress(MissingSiteError):  # The curve can do without a point.
+                done = replace(done, scores=(yield from evaluate(sites, target, weights, "test", in_full=False)))
+        yield done
 
     fit = yield from parts.method(found.schema).fit(sites, after_round)
-    scores = yield from evaluate(sites, target, fit.weights, "test", in_full=True)
+    try:
+        scores = yield from evaluate(sites, target, fit.weights, "test", in_full=True)
+    except MissingSiteError as error:
+        scores = dict.fromkeys(task_for(target).metric_names, undefined(error.cause))
     site_scores = {}
     if parts.settings.security.share_site_metrics:
-        site_scores = yield from sites.tell(OwnScores(fit.weights))
+        site_scores = yield from sites.tell(ShareScores(fit.weights))
     return Outcome(found, sites.counts, fit, scores, site_scores)

@@ -5,9 +5,11 @@ import numpy as np
 from hanse.arrays import Named
 from hanse.data.cohort import Part
 from hanse.data.schema import FEWEST_SUBJECTS, Target
+from hanse.errors import ProtocolError
 from hanse.federation.class_scores import AboutOutputs, scores_by_class
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Notice, Program, Question
+from hanse.federation.messages import Notice, Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import LocalSites, Sites, run_locally
 from hanse.models.metrics import Scores, undefined
 from hanse.models.tasks import task_for
@@ -41,14 +43,21 @@ def why_withheld(sites: Sites, part: Part) -> str | None:
     return None
 
 
-class OwnScores(Notice[Scores], frozen=True):
+def own_scores(site: Holdings, weights: Named) -> Scores:
     """A site's metrics on its own test rows."""
+    return run_locally(evaluate(LocalSites(site), site.prepared.schema.target, weights, "test", in_full=True))
 
+
+class ShareScores(Notice[Scores], frozen=True):
     weights: Named
 
     def apply(self, site: Holdings) -> Scores:
-        target = site.prepared.schema.target
-        return run_locally(evaluate(LocalSites(site), target, self.weights, "test", in_full=True))
+        if not site.settings.security.share_site_metrics:
+            raise ProtocolError("The approved study keeps each site's metrics at the site.")
+        if site.counts.subjects["test"] < FEWEST_SUBJECTS:
+            reason = undefined(f"The site's test rows come from fewer than {FEWEST_SUBJECTS} people.")
+            return dict.fromkeys(task_for(site.prepared.schema.target).metric_names, reason)
+        return own_scores(site, self.weights)
 
 
 class PeopleWithEvents(Question, frozen=True):

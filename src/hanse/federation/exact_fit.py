@@ -11,8 +11,9 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Schema
 from hanse.errors import HanseError, InputError, listed
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Program, Question
+from hanse.federation.messages import Question
 from hanse.federation.method import AfterRound, Fit, shares_of
+from hanse.federation.requests import Program, RoundDone
 from hanse.federation.sites import Sites
 from hanse.learning.coefficients import in_data_units
 from hanse.learning.exact.families import width_for
@@ -139,7 +140,7 @@ class ExactFit:
         if intercept_is_local:
             coefficients = yield from _with_shared_intercept(sites, coefficients, rows)
         if intercept_is_local or not descent.rounds:
-            yield from after_round(descent.rounds + 1, None, as_weights(coefficients))
+            yield from after_round(RoundDone(descent.rounds + 1, None, {}), as_weights(coefficients))
 
         aliased = [name for name, gone in zip(self.schema.input_names, (wanted & ~used)[1:], strict=True) if gone]
         return Fit(
@@ -174,7 +175,7 @@ class _Descent:
             else:  # Asking again also corrects rounding, which matters where nothing is penalised.
                 self.point = Point(moved, (yield from Derivatives(moved, self._rows).pooled(self._sites)))
             self.rounds += 1
-            yield from self._after_round(self.rounds, None, as_weights(moved))
+            yield from self._after_round(RoundDone(self.rounds, None, {}), as_weights(moved))
         raise HanseError(f"The fit did not converge in {MOST_STEPS} steps. A larger 'model.l2' will help.")
 
     def choose_penalty(self, unpenalised: Objective, row_curvature: float) -> Program[Objective]:

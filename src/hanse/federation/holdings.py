@@ -1,16 +1,18 @@
 """What a site computes its answers from. None of it leaves the site."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
 from hanse.arrays import Floats, Named
 from hanse.data.cohort import LeftOut, RowCounts, Split, count_rows
 from hanse.data.description import Description
+from hanse.data.identifiers import surely_identifies
 from hanse.data.rows import Rows
 from hanse.data.sample import Sample
 from hanse.data.schema import Schema
-from hanse.errors import ProtocolError
+from hanse.data.selection import is_named, is_offered
+from hanse.errors import InputError, ProtocolError
 from hanse.study.settings import Settings
 
 T = TypeVar("T")
@@ -42,6 +44,8 @@ class Holdings:
     left_out: LeftOut
     learner_for: Callable[[Schema, Rows], Learner]
     stage: Split[Sample] | Prepared
+    # SCAFFOLD's c_i by round. Which one holds depends on the last round that the coordinator counted.
+    controls: dict[int, Named] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # For the site's own eyes: they may quote its data.
 
     @property
@@ -59,6 +63,22 @@ class Holdings:
         if not isinstance(self.stage, Prepared):
             raise ProtocolError("Training was asked for before the features were agreed.")
         return self.stage
+
+    def check_columns(self, names: Iterable[str]) -> None:
+        """Refuse a request about a column that the study does not offer as a feature or as the target."""
+        for name in names:
+            if not is_offered(name, self.settings):
+                raise ProtocolError(f"The approved study does not use the column '{name}'.")
+
+    def check_values(self, names: Iterable[str]) -> None:
+        """As `check_columns`, for a request that would sum a column's values."""
+        for name in names:
+            self.check_columns([name])
+            if not is_named(name, self.settings.data) and surely_identifies(self.cohort.train.column(name)):
+                raise InputError(
+                    f"Column '{name}' holds identifiers or dates here. List it in 'data.ignore' or, if it is safe to "
+                    "use, name it in 'data.features'."
+                )
 
     def learner(self, kind: type[T]) -> T:
         learner = self.prepared.learner

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hanse.arrays import Floats, Named
+from hanse.arrays import Array, Floats, Named
 from hanse.data.rows import Rows
-from hanse.errors import InputError, listed
+from hanse.errors import InputError, ProtocolError, listed
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Notice, Question
 from hanse.learning.gradient.job import Job, Trained
@@ -24,18 +24,23 @@ MOST_VALUES_IN_64_BITS = 1 << 18  # A larger model's traffic matters more than b
 class GradientLearner:
     def __init__(self, trainer: "Trainer", recipe: Recipe, rows: Rows) -> None:
         self.trainer, self.recipe, self.rate_unit = trainer, recipe, recipe.rate_unit(rows.inputs)
-        # SCAFFOLD's c_i after each round. Which one holds depends on which round the coordinator last counted.
-        self.controls: dict[int, Named] = {}
 
     def outputs(self, weights: Named, rows: Rows) -> Floats:
+        self.check_weights(weights)
         self.trainer.network.load(weights)
         return self.trainer.network.outputs(rows.inputs)
+
+    def check_weights(self, weights: Named) -> None:
+        shapes = {name: tuple(tensor.shape) for name, tensor in self.trainer.network.travelling().items()}
+        if shapes != {name: weight.shape for name, weight in weights.items()}:
+            raise ProtocolError("The weights do not belong to the approved study's model.")
 
     def own_weights(self, weights: Named) -> Named:
         return {}
 
 
 class CheckModel(Notice[None], frozen=True):
+    is_standing = True
     signature: dict[str, str]
 
     def apply(self, site: Holdings) -> None:
@@ -51,6 +56,20 @@ class Train(Question, frozen=True):
     shares: dict[str, float]
     control: Named | None  # SCAFFOLD's c.
     last_counted: dict[str, int]  # The round, for sites that have been in one.
+
+    def training_round(self) -> int:
+        return self.round
+
+    def check(self, site: Holdings) -> None:
+        learner = site.learner(GradientLearner)
+        is_implied = (
+            1 <= self.round <= site.settings.training.rounds
+            and 0 < self.shares.get(site.name, 0) <= 1
+            and (self.control is not None) == learner.recipe.corrects_drift
+        )
+        if not is_implied:
+            raise ProtocolError("The approved study has no such round.")
+        learner.check_weights(self.weights)
 
     def fields(self) -> Fields:
         is_large = sum(weight.size for weight in self.weights.values()) > MOST_VALUES_IN_64_BITS
@@ -79,11 +98,22 @@ class Train(Question, frozen=True):
         share, own = self.shares[site.name], self._own_control(site)
         if self.control is not None:
             counted = self.last_counted.get(site.name, 0)
-            site.learner(GradientLearner).controls = {counted: own, self.round: trained.mean_gradient}
+            site.controls = {counted: own, self.round: trained.mean_gradient}
         return {
-            **{CHANGE + name: share * change for name, change in trained.change.items()},
+            **{CHANGE + name: _scaled(change, share) for name, change in trained.change.items()},
             **{CONTROL + name: share * (new - own.get(name, 0)) for name, new in trained.mean_gradient.items()},
         }
 
     def _own_control(self, site: Holdings) -> Named:
-        return site.learner(GradientLearner).controls.get(self.last_counted.get(site.name, 0), {})
+        counted = self.last_counted.get(site.name)
+        if self.control is None or counted is None:
+            return {}
+        if counted not in site.controls:
+            raise InputError(f"The site has lost its SCAFFOLD state from round {counted}.")
+        return site.controls[counted]
+
+
+def _scaled(change: Array, share: float) -> Array:
+    """In place where it can be, since the change may be as large as memory allows."""
+    scaled: Array = np.multiply(change, share, out=change if change.dtype.kind == "f" else None)
+    return scaled

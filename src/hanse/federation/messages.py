@@ -1,22 +1,24 @@
-"""What passes between the coordinator and a site, and what the coordinator asks of its driver."""
+"""What passes between the coordinator and a site. A sum takes a Question, a SumRequest, and perhaps an Unlock."""
 
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hanse.arrays import Named
+from hanse.errors import HanseError
 from hanse.federation.holdings import Holdings
-from hanse.models.metrics import Scores
 from hanse.secure.encoding import Fields
-from hanse.secure.interface import Collector
 
 T = TypeVar("T")
+SumNumber = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
-class Question(Struct, frozen=True, tag=True):
-    """Sites answer it only into a sum."""
+class Message(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
+    pass
+
+
+class Question(Message, frozen=True):
+    """A site works out its answer and replies only that it is ready. The answer goes into a sum."""
 
     def fields(self) -> Fields:
         raise NotImplementedError
@@ -24,59 +26,43 @@ class Question(Struct, frozen=True, tag=True):
     def answer(self, site: Holdings) -> Named:
         raise NotImplementedError
 
+    def check(self, site: Holdings) -> None:
+        """Refuse what the site's approved study does not imply."""
 
-class Notice(Struct, Generic[T], frozen=True, tag=True):
+    def training_round(self) -> int | None:
+        """Only a training round's sum may leave sites out."""
+        return None
+
+
+class Notice(Message, Generic[T], frozen=True):
     """Tells sites something. The coordinator reads any reply, so `plan.disclosure` must list it."""
+
+    is_standing: ClassVar[bool] = False  # It changes the site, so one that restarts must be told again.
 
     def apply(self, site: Holdings) -> T:
         raise NotImplementedError
 
-
-class AskOffer(Struct, frozen=True, tag=True):
-    """For the site's part in setting up the secure sum."""
-
-
-class Offers(Struct, frozen=True, tag=True):
-    by_site: dict[str, bytes]
+    @classmethod
+    def reply_type(cls) -> Any:
+        return get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
 
 
-class SumRequest(Struct, frozen=True, tag=True):
-    number: int
-    sites: list[str]
-    question: Question
+class Ready(Struct, frozen=True):
+    offer: bytes  # The site's part in setting up the secure sum, under its signature.
+
+
+class SumRequest(Message, frozen=True):
+    """For the answer to the latest question, over the sites that made these offers."""
+
+    number: SumNumber
+    offers: dict[str, bytes]
     exponents: dict[str, int]
-    is_retry: bool  # The same answer again, on other scales.
+    locked: bool = False
 
 
-Message = Notice[Any] | AskOffer | Offers
+class Unlock(Message, frozen=True):
+    number: SumNumber
 
 
-@dataclass(frozen=True)
-class Call:
-    """Give the message to each site, and return their replies by name."""
-
-    message: Message
-    sites: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Collect:
-    """Give the request to its sites, and add their blocks to the collector."""
-
-    request: SumRequest
-    collector: Collector
-
-
-@dataclass(frozen=True)
-class RoundDone:
-    number: int
-    rounds: int | None  # Unknown in an exact fit.
-    scores: Scores
-
-    def describe(self) -> str:
-        figures = [f", {name} {m.value:.4g}" for name, m in self.scores.items() if m.value is not None]
-        return f"Round {self.number}" + (f" of {self.rounds}" if self.rounds else "") + "".join(figures[:1])
-
-
-# A program yields requests to a driver, which sends back the outcome or throws in a site's error.
-Program = Generator[Call | Collect | RoundDone, Any, T]
+class ForgottenError(HanseError):
+    """The site has restarted since the question, so the sum must begin again."""

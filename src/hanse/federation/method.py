@@ -8,12 +8,12 @@ from hanse.arrays import Named
 from hanse.data.rows import Rows
 from hanse.errors import HanseError
 from hanse.federation.holdings import Learner
-from hanse.federation.messages import Program
+from hanse.federation.requests import Program, RoundDone
 from hanse.federation.sites import Sites
 from hanse.learning.coefficients import Coefficient
 
-# Called with the round's number, the number of rounds if known, and the model so far.
-AfterRound = Callable[[int, int | None, Named], Program[None]]
+# Called with a round that has no scores yet, and the model to score if that is due.
+AfterRound = Callable[[RoundDone, Named | None], Program[None]]
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Method(Protocol):
         """The whole model's arrays or tensors under their torch names, those that never travel too."""
 
 
-def unobserved(number: int, rounds: int | None, weights: Named) -> Program[None]:
+def unobserved(done: RoundDone, weights: Named | None) -> Program[None]:
     yield from ()
 
 

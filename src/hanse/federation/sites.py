@@ -4,20 +4,28 @@ import functools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from hanse.arrays import Named
 from hanse.data.cohort import Part, RowCounts
-from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS
-from hanse.errors import ProtocolError, located
+from hanse.data.schema import FEWEST_SUBJECTS
+from hanse.errors import HanseError, located
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import AskOffer, Call, Collect, Notice, Offers, Program, Question, SumRequest
-from hanse.secure.encoding import Layout
-from hanse.secure.interface import Collector, Scheme
-
-MOST_SCALE_ATTEMPTS = 30
+from hanse.federation.messages import Notice, Question
+from hanse.federation.requests import Program
+from hanse.secure.encoding import Answer
 
 T = TypeVar("T")
+
+
+class Gathered(NamedTuple):
+    totals: Named
+    sites: list[str]
+    missing: dict[str, str]  # Why, by site.
+
+
+class MissingSiteError(HanseError):
+    """A sum that needs every site, and may be done without, found one missing."""
 
 
 class Sites(ABC):
@@ -27,10 +35,22 @@ class Sites(ABC):
     fewest_subjects = FEWEST_SUBJECTS
 
     @abstractmethod
-    def sum(self, question: Question, members: Sequence[str] | None = None) -> Program[Named]: ...
+    def sum(self, question: Question) -> Program[Named]:
+        """Over all sites. It waits for them, except once rounds have begun: then it raises MissingSiteError."""
+
+    @abstractmethod
+    def gather(self, question: Question, sites: Sequence[str], quorum: int) -> Program[Gathered]:
+        """A training round's sum, over those of the sites that are there and sound."""
 
     @abstractmethod
     def tell(self, notice: Notice[T]) -> Program[dict[str, T]]: ...
+
+    def begin_rounds(self, state: T) -> T:
+        """The state to start from: this one, or the last that was committed."""
+        return state
+
+    def commit(self, state: object) -> Program[None]:
+        yield from ()
 
     def rows(self, part: Part) -> dict[str, int]:
         """Of the sites that have any."""
@@ -38,40 +58,6 @@ class Sites(ABC):
 
     def subjects(self, part: Part) -> int:
         return sum(counts.subjects[part] for counts in self.counts.values())
-
-
-class RemoteSites(Sites):
-    """Reached through a driver, with every answer in a secure sum."""
-
-    def __init__(self, names: Sequence[str], scheme: Scheme) -> None:
-        self.names = list(names)
-        self.counts = {}
-        self.fewest_sites = min(FEWEST_SITES, len(names))
-        self._scheme = scheme
-        self._sums_begun = 0
-        self._exponents: dict[str, dict[str, int]] = {}  # Scales that fitted, by kind of question.
-
-    def connect(self) -> Program[None]:
-        offers = yield Call(AskOffer(), self.names)
-        yield Call(Offers(offers), self.names)
-
-    def tell(self, notice: Notice[T]) -> Program[dict[str, T]]:
-        replies: dict[str, T] = yield Call(notice, self.names)
-        return replies
-
-    def sum(self, question: Question, members: Sequence[str] | None = None) -> Program[Named]:
-        members, fields, kind = list(members or self.names), question.fields(), type(question).__name__
-        exponents = {name: field.first_exponent for name, field in fields.items() if field.is_scaled}
-        exponents |= self._exponents.get(kind, {})
-        for attempt in range(MOST_SCALE_ATTEMPTS):
-            self._sums_begun += 1
-            collector = Collector(self._scheme, Layout(fields, exponents, len(members)), members)
-            yield Collect(SumRequest(self._sums_begun, members, question, exponents, attempt > 0), collector)
-            totals, exponents = collector.open()
-            if totals is not None:
-                self._exponents[kind] = exponents
-                return totals
-        raise ProtocolError("No scale fitted a sum, so a site's masks or values must be faulty.")
 
 
 class LocalSites(Sites):
@@ -88,13 +74,20 @@ class LocalSites(Sites):
         yield from ()
         return {name: notice.apply(site) for name, site in self._holdings.items()}
 
-    def sum(self, question: Question, members: Sequence[str] | None = None) -> Program[Named]:
+    def sum(self, question: Question) -> Program[Named]:
         yield from ()
-        answers = []
-        for name in members or self.names:
-            with located(site=name):
-                answers.append(question.answer(self._holdings[name]))
-        return {name: functools.reduce(operator.add, (a[name] for a in answers)) for name in answers[0]}
+        return functools.reduce(_added, (self._answer(name, question) for name in self.names))
+
+    def gather(self, question: Question, sites: Sequence[str], quorum: int) -> Program[Gathered]:
+        yield from ()
+        answers = [self._answer(name, question) for name in sites]
+        for answer in answers:
+            Answer(question.fields(), answer)  # Refuses what is not finite.
+        return Gathered(functools.reduce(_added, answers), list(sites), {})
+
+    def _answer(self, name: str, question: Question) -> Named:
+        with located(site=name):
+            return question.answer(self._holdings[name])
 
 
 def run_locally(program: Program[T]) -> T:
@@ -105,3 +98,7 @@ def run_locally(program: Program[T]) -> T:
         except StopIteration as finished:
             result: T = finished.value
             return result
+
+
+def _added(one: Named, other: Named) -> Named:
+    return {name: operator.add(one[name], other[name]) for name in one}

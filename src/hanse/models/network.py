@@ -38,12 +38,17 @@ def seeded(seed: int) -> Iterator[None]:
         torch.set_rng_state(before)
 
 
-def to_wire(tensor: Tensor) -> Array:
-    """A copy. Half-precision values widen exactly to float32, and integers and flags to int64."""
+def to_wire(tensor: Tensor, copy: bool = False) -> Array:
+    """Half-precision values widen exactly to float32, and integers and flags to int64."""
     if not tensor.is_floating_point():
-        return tensor.detach().to("cpu", torch.int64, copy=True).numpy()
+        return tensor.detach().to("cpu", torch.int64, copy=copy).numpy()
     wide = torch.float64 if tensor.dtype == torch.float64 else torch.float32
-    return tensor.detach().to("cpu", wide, copy=True, memory_format=torch.contiguous_format).numpy()
+    return tensor.detach().to("cpu", wide, copy=copy, memory_format=torch.contiguous_format).numpy()
+
+
+def as_tensor(array: Array) -> Tensor:
+    """Shares the memory where torch can."""
+    return torch.from_numpy(np.require(array, requirements="W"))
 
 
 class Network:
@@ -64,19 +69,24 @@ class Network:
             raise InputError("The model has no trainable weights.")
         if any(tensor.is_complex() for tensor in self.travelling().values()):
             raise InputError("The model has complex weights. Store them as pairs with torch.view_as_real.")
-        self.initial_weights = self.weights()
+        self._initial_weights: Named | None = None
 
     def travelling(self) -> dict[str, Tensor]:
         # Buffers are looked up each time, because a module may replace one rather than change it in place.
         return {**self.trainable, **{name: self.module.get_buffer(name) for name in self._buffer_names}}
 
     def weights(self) -> Named:
-        return {name: to_wire(tensor) for name, tensor in self.travelling().items()}
+        return {name: to_wire(tensor, copy=True) for name, tensor in self.travelling().items()}
+
+    def initial_weights(self) -> Named:
+        """The first call must come before any training. A site never makes it, and so keeps no copy."""
+        self._initial_weights = self._initial_weights or self.weights()
+        return self._initial_weights
 
     @torch.no_grad()
     def load(self, weights: Named) -> None:
         for name, tensor in self.travelling().items():
-            tensor.copy_(torch.from_numpy(np.require(weights[name], requirements="W")))
+            tensor.copy_(as_tensor(weights[name]))
 
     @cached_property
     def signature(self) -> dict[str, str]:
@@ -84,7 +94,7 @@ class Network:
         described = {name: f"{t.dtype} {list(t.shape)}" for name, t in self.travelling().items()}
         for name, frozen in self.module.named_parameters():
             if not frozen.requires_grad:
-                described[name] = f"frozen {hashlib.sha256(to_wire(frozen).data).hexdigest()}"
+                described[name] = f"frozen {hashlib.sha256(np.ascontiguousarray(to_wire(frozen)).data).hexdigest()}"
         return described
 
     def state(self) -> dict[str, Tensor]:

@@ -10,7 +10,6 @@ from hanse.errors import InputError, listed, located
 from hanse.federation.exact_fit import ExactFit
 from hanse.federation.holdings import Holdings, Learner
 from hanse.federation.method import Method
-from hanse.federation.site import Site
 from hanse.learning.exact.families import width_for
 from hanse.plan.soundness import check_settings, check_sites, idle_settings, obstacle_to_exact_fit
 from hanse.secure.schemes import SCHEMES
@@ -37,13 +36,12 @@ class Plan:
         with self._located():
             check_sites(self.settings, count)
 
-    def site(self, name: str, sample: Sample, test_sample: Sample | None = None) -> Site:
+    def holdings(self, name: str, sample: Sample, test_sample: Sample | None = None) -> Holdings:
         data, needs_validation = self.settings.data, self.settings.training.patience is not None
         fraction = 0.1 * needs_validation if data.validation_fraction is None else data.validation_fraction
         with located(site=name):
             cohort, left_out = make_cohort(sample, test_sample, name, self.settings.seed, fraction)
-        holdings = Holdings(name, self.settings, left_out, self._learner, cohort, list(sample.table.notes))
-        return Site(holdings, self.scheme)
+        return Holdings(name, self.settings, left_out, self._learner, cohort, notes=list(sample.table.notes))
 
     def method(self, schema: Schema) -> Method:
         if self._method is None or self._method[0] != schema:

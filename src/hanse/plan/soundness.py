@@ -30,9 +30,10 @@ def check_sites(settings: Settings, site_count: int) -> None:
             "With one site, every sum is that site's own and cannot be masked. Add sites, or accept this by "
             "setting 'security.aggregation' to \"none\"."
         )
-    fewest, sampled = min(FEWEST_SITES, site_count), settings.federation.sites_per_round
-    if sampled is not None and sampled < fewest:
-        raise InputError(f"'federation.sites_per_round' must be at least {fewest}, or a sum would expose a site.")
+    fewest = min(FEWEST_SITES, site_count)
+    for key in ("sites_per_round", "quorum"):
+        if (getattr(settings.federation, key) or fewest) < fewest:
+            raise InputError(f"'federation.{key}' must be at least {fewest}, or a sum would expose a site.")
 
 
 def obstacle_to_exact_fit(settings: Settings) -> str | None:

@@ -3,7 +3,7 @@
 from hanse.arrays import Named
 from hanse.data.schema import Schema
 from hanse.federation.coordinator import Outcome
-from hanse.federation.evaluation import OwnScores
+from hanse.federation.evaluation import own_scores
 from hanse.federation.holdings import Holdings
 from hanse.learning.coefficients import intercepts_in_data_units
 from hanse.learning.exact.likelihood import as_coefficients
@@ -49,7 +49,7 @@ def own_record(site: Holdings, weights: Named, weight: float) -> SiteRecord:
         counts=site.counts,
         left_out=site.left_out,
         weight=weight,
-        scores=OwnScores(weights).apply(site),
+        scores=own_scores(site, weights),
         description=prepared.description,
         intercepts=_intercepts(prepared.schema, weights, prepared.learner.own_weights(weights)),
         notes=[*site.notes, *_on_own_intercept(site)],

@@ -29,7 +29,10 @@ def document(record: Record) -> dict[str, Any]:
             "local": {name: _values(scores) for name, scores in baselines.local.items()},
         },
         "sites": {name: _site(site) for name, site in record.sites.items()},
-        "rounds": [{"round": r.number, "seconds": r.seconds, "metrics": _values(r.scores)} for r in record.rounds],
+        "rounds": [
+            {"round": r.number, "seconds": r.seconds, "metrics": _values(r.scores), "missing": r.missing}
+            for r in record.rounds
+        ],
         "coefficients": msgspec.to_builtins(record.coefficients),
         "privacy": None,
         "left_out_columns": record.left_out,

@@ -26,7 +26,8 @@ class SiteRecord(Struct, frozen=True, kw_only=True):
 class Round(Struct, frozen=True):
     number: int
     seconds: float  # Since the study began.
-    scores: Scores
+    scores: Scores  # Empty if the model was not scored after this round.
+    missing: dict[str, str] = {}  # Why, by site.
 
 
 class Baselines(Struct, frozen=True):

@@ -4,40 +4,67 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from hanse.arrays import Named
+from msgspec import Struct
+
 from hanse.errors import ProtocolError
-from hanse.secure.encoding import Layout, Opened
+from hanse.secure.encoding import Answer, Encoded, Layout, Opened
 from hanse.secure.groups import Bytes, Group
+
+# Seals or unseals a block, given its index, its group and its element.
+BlockChange = Callable[[int, Group, Any], Any]
+
+
+class Key(Struct, frozen=True):
+    """One site's part in unlocking a sum."""
+
+    own: bytes
+    others: dict[str, bytes]  # Enough to stand in for one site that has gone silent.
 
 
 class Sealer(Protocol):
-    """One site's side of a scheme, for one run."""
+    """One site's side of a scheme. Its secrets live in memory only, and a restarted site makes new ones."""
 
     @property
     def offer(self) -> bytes:
         """What the other sites need from this one, such as a public key."""
 
-    def agree(self, offers: Mapping[str, bytes]) -> None: ...
+    def begin(self, number: int, offers: Mapping[str, bytes], locked: bool) -> BlockChange:
+        """Start a sum over the sites that made these offers. A locked one stays shut until their keys come."""
 
-    def begin(self, number: int, sites: Sequence[str]) -> Callable[[int, Group, Any], Bytes]:
-        """Start sum `number`. The function returned seals each block, given its index, group and element."""
+    def key(self, number: int) -> Key: ...
 
 
 @dataclass(frozen=True)
 class Scheme:
     group: Callable[[int, int], Group]  # For a block of so many bits a value, and so many values.
     sealer: Callable[[str], Sealer]  # For the site of this name.
-    hides_single_sites: bool
+    # From a sum's number, sites and keys. Gives None if too many keys are missing. Absent if nothing is hidden.
+    unlock: Callable[[int, Sequence[str], Mapping[str, Key]], BlockChange | None] | None
+
+    @property
+    def hides_single_sites(self) -> bool:
+        return self.unlock is not None
 
     def groups(self, layout: Layout) -> list[Group]:
         return [self.group(block.bits, block.length) for block in layout.blocks]
 
-    def seal(
-        self, sealer: Sealer, number: int, sites: Sequence[str], layout: Layout, payload: Named
-    ) -> Iterator[Bytes]:
-        blocks = zip(self.groups(layout), layout.encode(payload), strict=True)
-        seal_block = sealer.begin(number, sites)
-        return (seal_block(index, group, group.embed(values)) for index, (group, values) in enumerate(blocks))
+
+class Sealed:
+    """One site's message. A block is made when it is wanted, and is the same bytes each time."""
+
+    def __init__(self, scheme: Scheme, layout: Layout, answer: Answer, seal: BlockChange) -> None:
+        self._groups, self._encoded, self._seal = scheme.groups(layout), Encoded(layout, answer), seal
+
+    def __iter__(self) -> Iterator[Bytes]:
+        return self.blocks_from(0)
+
+    def size_from(self, start: int) -> int:
+        return sum(group.size for group in self._groups[start:])
+
+    def blocks_from(self, start: int) -> Iterator[Bytes]:
+        for index in range(start, len(self._groups)):
+            group = self._groups[index]
+            yield group.to_bytes(self._seal(index, group, group.embed(self._encoded.block(index))))
 
 
 class Collector:
@@ -47,19 +74,26 @@ class Collector:
         self._layout = layout
         self._groups = scheme.groups(layout)
         self._sums = [group.zero() for group in self._groups]
-        self._received = dict.fromkeys(sites, 0)
+        self.sizes = [group.size for group in self._groups]
+        self.received = dict.fromkeys(sites, 0)  # Blocks.
 
-    def add(self, site: str, block: Bytes) -> None:
-        """Add a site's next block."""
-        index = self._received.get(site, len(self._groups))
-        if index >= len(self._groups) or len(block) != self._groups[index].size:
+    def add(self, site: str, index: int, block: Bytes) -> None:
+        """A block that came before is passed over, so it is safe to send one again."""
+        if not index <= self.received.get(site, -1) or self.sizes[index : index + 1] != [len(block)]:
             raise ProtocolError("It sent a block that does not belong to this sum.", site=site)
-        group = self._groups[index]
-        self._sums[index] = group.add(self._sums[index], group.from_bytes(block))
-        self._received[site] += 1
+        if index == self.received[site]:
+            group = self._groups[index]
+            self._sums[index] = group.add(self._sums[index], group.from_bytes(block))
+            self.received[site] += 1
 
-    def open(self) -> Opened:
-        for site, received in self._received.items():
+    def open(self, unlock: BlockChange | None = None) -> Opened:
+        for site, received in self.received.items():
             if received < len(self._groups):
                 raise ProtocolError("Its part of the sum is incomplete.", site=site)
-        return self._layout.decode(group.extract(total) for group, total in zip(self._groups, self._sums, strict=True))
+
+        def opened(index: int) -> Any:
+            group, total = self._groups[index], self._sums[index]
+            self._sums[index] = None  # So that the integers are freed as the floats are filled.
+            return group.extract(total if unlock is None else unlock(index, group, total))
+
+        return self._layout.decode(map(opened, range(len(self._groups))))

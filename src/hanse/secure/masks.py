@@ -1,79 +1,109 @@
 """Pairwise masks: two sites share a key stream, which one adds and the other subtracts.
 
-Keys come from X25519 and are new for each run. The stream is AES-256 in counter mode, started afresh for
-each sum and block, so a mask covers one payload.
+Keys come from X25519. A stream starts afresh for each sum and block, so a mask covers one payload.
+
+If a site drops out, the sum is tried again without it. Should its first message then arrive late, the two sums
+would differ by just that site. So where sites may drop out, each also adds a mask of its own, a lock, and gives
+up its key only for the attempt that is complete. A lock's key is the hash of one token from each of the site's
+pairs, so the other sites together can stand in for one that falls silent at that moment.
 """
 
-import struct
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+import hashlib
+import hmac
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
-from cryptography.hazmat.primitives.ciphers import Cipher, CipherContext, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from hanse.errors import ProtocolError
-from hanse.secure.encoding import BLOCK_BYTES
-from hanse.secure.groups import Bytes, Group, ring
-from hanse.secure.interface import Scheme
+from hanse.secure.groups import Group, ring
+from hanse.secure.interface import BlockChange, Key, Scheme
+from hanse.secure.streams import Stream, scratch
 
-_ZEROS = memoryview(bytes(BLOCK_BYTES))
-_CIPHER_SLACK = 16  # update_into wants a buffer one cipher block longer than its input.
+KEY_BYTES = 32
+
+
+class _Pair(NamedTuple):
+    offer: bytes
+    stream: Stream
+    token_key: bytes
+
+    def token(self, number: int, owner: str) -> bytes:
+        return hmac.digest(self.token_key, number.to_bytes(8) + owner.encode(), "sha256")
 
 
 class PairwiseMasks:
     def __init__(self, site: str) -> None:
         self._site = site
-        self._key = X25519PrivateKey.generate()
-        self._offers: Mapping[str, bytes] = {}
-        self._streams: dict[str, CipherContext] = {}
+        self._secret = X25519PrivateKey.generate()
+        self.offer = self._secret.public_key().public_bytes_raw()
+        self._pairs: dict[str, _Pair] = {}
         self._last_number = -1
+        self._key: Key | None = None
 
-    @property
-    def offer(self) -> bytes:
-        return self._key.public_key().public_bytes_raw()
-
-    def agree(self, offers: Mapping[str, bytes]) -> None:
-        if self._offers or offers.get(self._site) != self.offer:
-            raise ProtocolError("The list of keys came twice, or does not hold this site's key.")
-        self._offers = offers
-
-    def begin(self, number: int, sites: Sequence[str]) -> Callable[[int, Group, Any], Bytes]:
+    def begin(self, number: int, offers: Mapping[str, bytes], locked: bool) -> BlockChange:
         if number <= self._last_number:
             raise ProtocolError("A sum's number came twice, which would put one mask on two payloads.")
-        members = set(sites)
-        if self._site not in members or len(members) != len(sites) or not members <= self._offers.keys():
-            raise ProtocolError("A sum's sites are not distinct members of the study, this one among them.")
-        if len(members) < 2:
-            raise ProtocolError("A sum over one site cannot be masked.")
-        self._last_number = number
-        partners = [(self._site < other, self._stream(other)) for other in sites if other != self._site]
+        if offers.get(self._site) != self.offer or len(offers) < 2:
+            raise ProtocolError("A masked sum needs this site's key and at least one other.")
+        pairs = {other: self._pair(other, offer) for other, offer in offers.items() if other != self._site}
+        masks = [(self._site < other, pair.stream) for other, pair in pairs.items()]
+        self._last_number, self._key = number, None
+        if locked:
+            own = _lock_key(pair.token(number, self._site) for pair in pairs.values())
+            self._key = Key(own, {other: pair.token(number, other) for other, pair in pairs.items()})
+            masks.append((True, Stream(own)))
+        return _applying(number, masks)
 
-        def seal(index: int, group: Group, element: Any) -> Bytes:
-            nonce = struct.pack(">QII", number, index, 0)
-            zeros, buffer = _ZEROS[: group.size], bytearray(group.size + _CIPHER_SLACK)
-            mask = memoryview(buffer)[: group.size]
-            for adds, stream in partners:
-                stream.reset_nonce(nonce)
-                stream.update_into(zeros, buffer)
-                element = (group.add if adds else group.subtract)(element, group.from_bytes(mask))
-            return group.to_bytes(element)
+    def key(self, number: int) -> Key:
+        if number != self._last_number or self._key is None:
+            raise ProtocolError("Only the latest attempt at a sum may be unlocked.")
+        return self._key
 
-        return seal
-
-    def _stream(self, other: str) -> CipherContext:
-        if other not in self._streams:
+    def _pair(self, other: str, offer: bytes) -> _Pair:
+        if other not in self._pairs or self._pairs[other].offer != offer:
             try:
-                secret = self._key.exchange(X25519PublicKey.from_public_bytes(self._offers[other]))
+                secret = self._secret.exchange(X25519PublicKey.from_public_bytes(offer))
             except ValueError as error:
-                raise ProtocolError("Its masking key is not valid.", site=other) from error
-            pair = sorted((site, self._offers[site]) for site in (self._site, other))
-            purpose = msgspec.msgpack.encode(["hanse pairwise mask", pair])
-            key = HKDF(hashes.SHA256(), length=32, salt=None, info=purpose).derive(secret)
-            self._streams[other] = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
-        return self._streams[other]
+                raise ProtocolError(f"The masking key of site {other} is not valid.") from error
+            purpose = msgspec.msgpack.encode(["hanse masks", sorted([(self._site, self.offer), (other, offer)])])
+            keys = HKDF(hashes.SHA256(), length=2 * KEY_BYTES, salt=None, info=purpose).derive(secret)
+            self._pairs[other] = _Pair(offer, Stream(keys[:KEY_BYTES]), keys[KEY_BYTES:])
+        return self._pairs[other]
 
 
-MASKED = Scheme(ring, PairwiseMasks, hides_single_sites=True)
+def _unlock(number: int, sites: Sequence[str], keys: Mapping[str, Key]) -> BlockChange | None:
+    sound = {
+        site: key
+        for site, key in keys.items()
+        if len(key.own) == KEY_BYTES and key.others.keys() == set(sites) - {site}
+    }
+    silent = [site for site in sites if site not in sound]
+    if len(silent) > 1:
+        return None
+    locks = [key.own for key in sound.values()]
+    locks += [_lock_key(key.others[site] for key in sound.values()) for site in silent]
+    return _applying(number, [(False, Stream(lock)) for lock in locks])
+
+
+def _lock_key(tokens: Iterable[bytes]) -> bytes:
+    return hashlib.sha256(b"".join(sorted(tokens))).digest()
+
+
+def _applying(number: int, masks: Sequence[tuple[bool, Stream]]) -> BlockChange:
+    """Each mask comes with whether to add it, or else subtract it."""
+
+    def apply(index: int, group: Group, element: Any) -> Any:
+        buffer = scratch(group.size)
+        for adds, stream in masks:
+            mask = group.from_bytes(stream.read(number, index, group.size, buffer))
+            element = group.add(element, mask) if adds else group.subtract(element, mask)
+        return element
+
+    return apply
+
+
+MASKED = Scheme(ring, PairwiseMasks, _unlock)

@@ -1,10 +1,10 @@
 """No protection: the coordinator can read each site's blocks."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping
 
-from hanse.secure.groups import Bytes, Group, ring
-from hanse.secure.interface import Scheme
+from hanse.errors import ProtocolError
+from hanse.secure.groups import ring
+from hanse.secure.interface import BlockChange, Key, Scheme
 
 
 class Unmasked:
@@ -13,11 +13,11 @@ class Unmasked:
     def __init__(self, site: str) -> None:
         pass
 
-    def agree(self, offers: Mapping[str, bytes]) -> None:
-        pass
+    def begin(self, number: int, offers: Mapping[str, bytes], locked: bool) -> BlockChange:
+        return lambda _, group, element: element
 
-    def begin(self, number: int, sites: Sequence[str]) -> Callable[[int, Group, Any], Bytes]:
-        return lambda _, group, element: group.to_bytes(element)
+    def key(self, number: int) -> Key:
+        raise ProtocolError("An unmasked sum has no key.")
 
 
-UNMASKED = Scheme(ring, Unmasked, hides_single_sites=False)
+UNMASKED = Scheme(ring, Unmasked, unlock=None)

@@ -9,13 +9,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from hanse.data.schema import FEWEST_SUBJECTS
-from hanse.federation.coordinator import Outcome, coordinate, prepare
+from hanse.federation.coordinator import Outcome, coordinate
 from hanse.federation.evaluation import evaluate, why_withheld
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import RoundDone
+from hanse.federation.remote import RemoteSites
+from hanse.federation.requests import RoundDone
 from hanse.federation.site import Site
-from hanse.federation.sites import LocalSites, RemoteSites, run_locally
-from hanse.federation.survey import Survey
+from hanse.federation.sites import LocalSites, run_locally
+from hanse.federation.survey import Survey, survey
 from hanse.plan.plan import Plan
 from hanse.report.assembly import coordinators_record, own_record, trained_model
 from hanse.report.record import Record, Round
@@ -64,21 +65,21 @@ class Rehearsal:
 
 def rehearse(plan: Plan, progress: Announce = _silently) -> Rehearsal:
     """All of a run up to the first round of training."""
-    sites = _sites(plan, progress)
+    sites = make_sites(plan, progress)
     remote = RemoteSites(list(sites), plan.scheme)
-    survey = drive(prepare(plan, remote), sites, lambda _: None)
-    return Rehearsal(survey, [site.holdings for site in sites.values()])
+    found = drive(survey(remote, plan.settings), sites, lambda _: None)
+    return Rehearsal(found, [site.holdings for site in sites.values()])
 
 
 def _run(plan: Plan, progress: Announce) -> tuple[Result, Outcome]:
     began = time.perf_counter()
-    sites, rounds = _sites(plan, progress), []
+    sites, rounds = make_sites(plan, progress), []
 
     def on_round(done: RoundDone) -> None:
-        rounds.append(Round(done.number, time.perf_counter() - began, done.scores))
+        rounds.append(Round(done.number, time.perf_counter() - began, done.scores, done.missing))
         progress(done.describe())
 
-    outcome = drive(coordinate(plan, list(sites)), sites, on_round)
+    outcome = drive(coordinate(plan, RemoteSites(list(sites), plan.scheme)), sites, on_round)
     holdings = [site.holdings for site in sites.values()]
     record = _with_hindsight(coordinators_record(plan, outcome, rounds), plan, outcome, holdings, progress)
     for code in plan.study.code:
@@ -86,11 +87,12 @@ def _run(plan: Plan, progress: Announce) -> tuple[Result, Outcome]:
     return Result(record, trained_model(plan, record, outcome.fit.weights, holdings)), outcome
 
 
-def _sites(plan: Plan, progress: Announce) -> dict[str, Site]:
-    sites = {name: plan.site(name, sample, test) for name, sample, test in site_samples(plan.study, progress)}
-    plan.check_site_count(len(sites))
+def make_sites(plan: Plan, progress: Announce = _silently) -> dict[str, Site]:
+    holdings = [plan.holdings(name, sample, test) for name, sample, test in site_samples(plan.study, progress)]
+    roster = sorted(site.name for site in holdings)
+    plan.check_site_count(len(roster))
     progress("Agreeing on the features")
-    return sites
+    return {site.name: Site(site, plan.scheme, roster) for site in holdings}
 
 
 def _with_hindsight(record: Record, plan: Plan, outcome: Outcome, sites: list[Holdings], progress: Announce) -> Record:

@@ -97,6 +97,8 @@ class Federation(Section, frozen=True, kw_only=True):
     weighting: Literal["size", "uniform"] = "size"
     topology: Literal["coordinator"] = "coordinator"
     sites_per_round: Count | None = None
+    quorum: Count | None = None
+    deadline: Positive = 600.0
 
 
 class Security(Section, frozen=True, kw_only=True):

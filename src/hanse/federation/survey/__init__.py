@@ -11,8 +11,10 @@ from msgspec.structs import replace
 from hanse.data.description import describe
 from hanse.data.rows import encode_rows
 from hanse.data.schema import FEWEST_SUBJECTS, Schema
+from hanse.errors import ProtocolError
 from hanse.federation.holdings import Holdings, Prepared
-from hanse.federation.messages import Notice, Program
+from hanse.federation.messages import Notice
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.survey.columns import Introduce, candidate_columns, tensor_form
 from hanse.federation.survey.features import agree_on_features
@@ -28,9 +30,13 @@ class Survey:
 
 
 class AdoptSchema(Notice[None], frozen=True):
+    is_standing = True
     schema: Schema
 
     def apply(self, site: Holdings) -> None:
+        site.check_values(self.schema.columns)
+        if self.schema.target.column != site.settings.data.target:
+            raise ProtocolError("The target is not the approved study's.")
         rows = site.cohort.map(lambda sample: encode_rows(sample, self.schema))
         learner = site.learner_for(self.schema, rows.train)
         site.stage = Prepared(self.schema, rows, learner, describe(site.cohort.train, self.schema))

@@ -4,9 +4,10 @@ import numpy as np
 
 from hanse.arrays import Named
 from hanse.data.identifiers import FEWEST_ROWS_TO_JUDGE, Content, are_distinct_whole_numbers, content_of, observed
-from hanse.data.selection import is_pattern, matches_any
+from hanse.data.selection import is_named, matches_any
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Program, Question
+from hanse.federation.messages import Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.survey.findings import DATES, IDENTIFIERS, Findings
 from hanse.secure.encoding import Field, Fields, Kind
@@ -17,6 +18,9 @@ class Contents(Question, frozen=True):
     """How many sites take each column for each kind of content."""
 
     columns: list[str]
+
+    def check(self, site: Holdings) -> None:
+        site.check_columns(self.columns)
 
     def fields(self) -> Fields:
         count = len(self.columns)
@@ -43,18 +47,18 @@ def sort_by_content(
     if not undeclared:
         return [], labelled
     totals = yield from sites.sum(Contents(undeclared))
-    numeric, suspects, named = [], [], [name for name in data.features or () if not is_pattern(name)]
+    numeric, suspects = [], []
     for name, votes, opinions in zip(undeclared, totals["votes"], totals["opinions"], strict=True):
         judges, distinct, text_identifiers = opinions
         is_identifier = 2 * votes[Content.IDENTIFIERS] >= max(judges, 1)
         has_numbers = votes[Content.NUMBERS] or votes[Content.IDENTIFIERS] > text_identifiers
         if votes[Content.DATES]:
             findings.leave_out([name], DATES)
-        elif is_identifier and not matches_any(name, named):
+        elif is_identifier and not is_named(name, data):
             findings.leave_out([name], IDENTIFIERS)
         elif has_numbers:
             numeric.append(name)
-            suspects += [name] if distinct == judges > 0 and not matches_any(name, named) else []
+            suspects += [name] if distinct == judges > 0 and not is_named(name, data) else []
         else:
             labelled.append(name)
     findings.remark_on(

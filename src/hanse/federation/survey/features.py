@@ -7,7 +7,8 @@ from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, OTHER, Category, Fe
 from hanse.data.selection import declared_labels
 from hanse.errors import InputError
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Program, Question
+from hanse.federation.messages import Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.survey.contents import sort_by_content
 from hanse.federation.survey.findings import EMPTY, ONE_SITE, UNVARIED, Findings
@@ -23,6 +24,9 @@ class Presence(Question, frozen=True):
 
     numeric: list[str]
     labelled: list[str]
+
+    def check(self, site: Holdings) -> None:
+        site.check_values([*self.numeric, *self.labelled])
 
     def fields(self) -> Fields:
         every, numeric = (len(self.numeric) + len(self.labelled),), (len(self.numeric),)

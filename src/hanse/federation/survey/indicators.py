@@ -8,7 +8,8 @@ from hanse.arrays import Flags, Named
 from hanse.data.sample import Sample
 from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Category, Feature, Missing, Number
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Program, Question
+from hanse.federation.messages import Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.survey.findings import Findings
 from hanse.secure.encoding import Field, Fields, Kind
@@ -23,6 +24,9 @@ class PairsApart(Question, frozen=True):
     """For each pair: people on the smaller side of 'the two differ' (up to five a site), and sites where most do."""
 
     indicators: list[Indicator]
+
+    def check(self, site: Holdings) -> None:
+        site.check_values({indicator.feature.column for indicator in self.indicators})
 
     def fields(self) -> Fields:
         pairs = len(self.indicators) * (len(self.indicators) - 1) // 2
@@ -96,7 +100,7 @@ def _flags(sample: Sample, indicators: list[Indicator]) -> Flags:
     for index, indicator in enumerate(indicators):
         feature, column = indicator.feature, sample.column(indicator.feature.column)
         if isinstance(feature, Category):
-            if indicator.label == 0:
+            if index == 0 or indicators[index - 1].feature != feature:
                 positions = feature.positions(column)
             flags[:, index] = positions == indicator.label
         else:

@@ -1,8 +1,10 @@
 """Finding the labels of a column that enough people share, without learning which site holds them."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
+from msgspec import Meta
 
 from hanse.arrays import Flags, Integers, Named
 from hanse.data.identifiers import is_free_text
@@ -12,7 +14,8 @@ from hanse.data.schema import ABSENT, FEWEST_SITES, FEWEST_SUBJECTS, UNKNOWN, la
 from hanse.data.selection import matches_any
 from hanse.errors import InputError, ProtocolError, listed
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Notice, Program, Question
+from hanse.federation.messages import Notice, Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.names import label_key, label_order
 from hanse.secure import union
@@ -26,7 +29,10 @@ LabelsByColumn = dict[str, list[str]]
 
 class ProposeLabels(Question, frozen=True):
     columns: list[str]
-    table_rows: int
+    table_rows: Annotated[int, Meta(ge=1, le=MOST_TABLE_ROWS)]
+
+    def check(self, site: Holdings) -> None:
+        site.check_values(self.columns)
 
     def fields(self) -> Fields:
         return {"union": Field(Kind.RESIDUE, (union.PLACES, self.table_rows, union.WIDTH))}
@@ -43,6 +49,9 @@ class ProposeLabels(Question, frozen=True):
 class CountLabels(Question, frozen=True):
     labels: LabelsByColumn
 
+    def check(self, site: Holdings) -> None:
+        site.check_values(self.labels)
+
     def fields(self) -> Fields:
         return {name: Field(Kind.COUNT, (3, len(labels) + 1)) for name, labels in self.labels.items()}
 
@@ -57,6 +66,7 @@ class CheckSpelling(Notice[None], frozen=True):
 
     def apply(self, site: Holdings) -> None:
         sample = site.cohort.train
+        site.check_values(self.shared)
         for name, shared in self.shared.items():
             own = _common_labels(sample, name)
             if len(own) > 1 and not np.any(label_positions(sample.column(name), shared) >= 0):

@@ -11,7 +11,8 @@ from hanse.data.sample import Sample
 from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import InputError
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Program, Question
+from hanse.federation.messages import Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.secure.encoding import Field, Fields, Kind
 
@@ -26,6 +27,9 @@ class Moments(NamedTuple):
 
 class Totals(Question, frozen=True):
     columns: list[str]
+
+    def check(self, site: Holdings) -> None:
+        site.check_values(self.columns)
 
     def fields(self) -> Fields:
         return {
@@ -52,6 +56,9 @@ class Squares(Question, frozen=True):
     """About the pooled means, which keeps the variance exact however large the mean is."""
 
     means: dict[str, float]
+
+    def check(self, site: Holdings) -> None:
+        site.check_values(self.means)
 
     def fields(self) -> Fields:
         return {"squares": Field(Kind.EXACT, (len(self.means),))}

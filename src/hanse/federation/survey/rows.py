@@ -8,7 +8,8 @@ from hanse.data.cohort import LeftOut, RowCounts
 from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import InputError
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Notice, Program, Question
+from hanse.federation.messages import Notice, Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.survey.findings import Findings
 from hanse.secure.encoding import Field, Fields, Kind

@@ -12,7 +12,8 @@ from hanse.data.schema import FEWEST_SUBJECTS, OTHER, UNKNOWN, Target, label_pos
 from hanse.data.selection import satisfies
 from hanse.errors import InputError, listed, located
 from hanse.federation.holdings import Holdings
-from hanse.federation.messages import Notice, Program, Question
+from hanse.federation.messages import Notice, Question
+from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.survey.findings import Findings
 from hanse.federation.survey.labels import check_spelling, count_labels, propose_labels
@@ -88,6 +89,7 @@ class CheckTargetValues(Notice[None], frozen=True):
 
 
 class KeepClasses(Notice[None], frozen=True):
+    is_standing = True
     classes: list[str]
 
     def apply(self, site: Holdings) -> None:

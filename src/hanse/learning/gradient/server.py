@@ -28,7 +28,9 @@ class ServerOptimizer(Struct, frozen=True):
         """Buffers are plainly averaged: momentum could drive a running variance below zero."""
         following, rate = ServerState({}, {}, {}), self.learning_rate.in_round(number)
         for name, weight in state.weights.items():
-            move = rate * self._direction(name, change[name], state, following) if name in trainable else change[name]
+            move = change[name]
+            if name in trainable and (self.rule != "average" or rate != 1):
+                move = rate * self._direction(name, move, state, following)
             if weight.dtype.kind == "i":
                 move = np.rint(move).astype(weight.dtype)
             following.weights[name] = np.asarray(weight + move, weight.dtype)

@@ -12,7 +12,7 @@ from hanse.data.rows import Rows
 from hanse.learning.gradient.job import Job, Trained
 from hanse.learning.gradient.losses import loss_for
 from hanse.learning.gradient.optimizers import optimizer_for
-from hanse.models.network import Network, seeded, to_wire
+from hanse.models.network import Network, as_tensor, seeded, to_wire
 from hanse.study.code import running_users_code
 
 
@@ -29,11 +29,11 @@ class Trainer:
         network.load(job.weights)
         network.module.train()
         names, parameters = list(network.trainable), list(network.trainable.values())
-        starts = [torch.tensor(job.weights[name]) for name in names]
+        starts = [as_tensor(job.weights[name]) for name in names]
         # Small steps would vanish in half precision, so such weights are stepped in a wider copy.
         weights = [p.detach() if p.dtype == s.dtype else s.clone() for p, s in zip(parameters, starts, strict=True)]
         narrow = [(p, weight) for p, weight in zip(parameters, weights, strict=True) if p.dtype != weight.dtype]
-        corrections = [torch.tensor(job.correction[name]) for name in names] if job.correction else []
+        corrections = [as_tensor(np.asarray(job.correction[name])) for name in names] if job.correction else []
         gradient_sums = [torch.zeros_like(correction) for correction in corrections]
         optimizer = optimizer_for(recipe, weights, job.learning_rate)
 
@@ -76,6 +76,8 @@ class Trainer:
 
 
 def _change(start: Array, end: Array) -> Array:
-    """Zero where nothing moved, also in an attention mask of infinities."""
-    change: Array = np.subtract(end, start, out=np.zeros_like(end), where=end != start)
+    with np.errstate(all="ignore"):
+        change: Array = np.subtract(end, start, out=np.empty_like(start))
+        if not np.isfinite(change.sum()):
+            change[end == start] = 0  # As in an attention mask of infinities.
     return change

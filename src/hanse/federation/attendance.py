@@ -1,0 +1,71 @@
+"""Which sites are in a sum, as they get ready, fail, drop out and come back."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from hanse.errors import HanseError, listed
+from hanse.federation.messages import ForgottenError, Question
+from hanse.federation.requests import Call, Program
+from hanse.federation.sites import MissingSiteError
+
+SILENT = "It did not answer before the deadline."
+
+
+class Attendance:
+    def __init__(self, question: Question, sites: Sequence[str], quorum: int, waits: bool) -> None:
+        """Without `waits`, it gives up at the deadline rather than wait for a quorum."""
+        self.question = question
+        self.offers: dict[str, bytes] = {}  # Of the sites that are ready.
+        self._invited, self._wanted, self._quorum, self._waits = list(sites), list(sites), quorum, waits
+        self._faults: dict[str, HanseError] = {}
+        self._to_ask = list(sites)
+
+    @property
+    def may_change(self) -> bool:
+        return self._quorum < len(self._invited) or self._wanted != self._invited
+
+    @property
+    def enough_to_send(self) -> int | None:
+        return None if self._waits and self._quorum == len(self._wanted) else 0
+
+    def insist_on(self, sites: Sequence[str]) -> None:
+        self._wanted, self._quorum = list(sites), len(sites)
+        self._to_ask = [site for site in sites if site not in self.offers]
+        self.offers = {site: offer for site, offer in self.offers.items() if site in sites}
+
+    def assemble(self) -> Program[None]:
+        """Until a quorum is ready."""
+        while self._to_ask or len(self.offers) < self._quorum:
+            able = [site for site in self._wanted if site not in self._faults]
+            if len(able) < self._quorum:
+                raise next(self._faults[site] for site in self._wanted if site in self._faults)
+            lacking = max(self._quorum - len(self.offers), 0)
+            asked = [site for site in able if site not in self.offers] if lacking else self._to_ask
+            self._to_ask = []
+            replies = yield Call(self.question, asked, lacking if self._waits else 0)
+            self.offers |= {site: ready.offer for site, ready in self.sound(replies).items()}
+            if not self._waits and (silent := [site for site in asked if site not in replies]):
+                raise MissingSiteError(f"No sum could be made without {listed(silent)}, which did not answer.")
+        self.offers = {site: self.offers[site] for site in self._wanted if site in self.offers}
+
+    def all_sent(self, replies: Mapping[str, Any]) -> bool:
+        members, sent = list(self.offers), self.sound(replies)
+        self.offers = {site: offer for site, offer in self.offers.items() if site in sent}
+        return len(sent) == len(members)
+
+    def ask_again(self) -> None:
+        """After an attempt that could not be unlocked, when it is unknown who still holds an answer."""
+        self.offers, self._to_ask = {}, list(self._wanted)
+
+    def sound(self, replies: Mapping[str, Any]) -> dict[str, Any]:
+        """The replies that are not errors. The errors are noted."""
+        for site, reply in replies.items():
+            if isinstance(reply, ForgottenError):
+                self._to_ask.append(site)
+            elif isinstance(reply, HanseError):
+                self._faults[site] = reply
+        return {site: reply for site, reply in replies.items() if not isinstance(reply, HanseError)}
+
+    def missing(self) -> dict[str, str]:
+        absent = [site for site in self._invited if site not in self.offers]
+        return {site: self._faults[site].cause if site in self._faults else SILENT for site in absent}
