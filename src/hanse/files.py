@@ -1,23 +1,52 @@
 """Writing files so that a crash or a full disk leaves the old content whole."""
 
+import errno
 import os
-import secrets
+from collections.abc import Iterable
 from pathlib import Path
 
-from hanse.errors import InputError
+from hanse.errors import HanseError, InputError
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
+class StorageError(HanseError):
+    """This machine could not keep something. Nothing that was already saved is lost."""
+
+
+def write_atomically(
+    path: Path, content: bytes | Iterable[bytes | bytearray | memoryview], private: bool = False
+) -> None:
+    # A name that does not change, so that what a killed process left is replaced rather than piled up.
+    partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
+        partial.unlink(missing_ok=True)
         try:
-            with partial.open("xb") as file:
-                file.write(content)
+            with open(
+                partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
+            ) as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
+        _sync_folder(path.parent)
     except OSError as error:
-        raise InputError(f"Cannot write here: {error.strerror}.", file=str(path)) from error
+        raise write_error(error, path) from error
+
+
+def write_error(error: OSError, path: Path) -> HanseError:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
+        advice = "What was saved before is whole. Make room, and run the same command again."
+        return StorageError(f"Cannot write: {error.strerror}. {advice}", file=str(path))
+    return InputError(f"Cannot write here: {error.strerror}.", file=str(path))
+
+
+def _sync_folder(folder: Path) -> None:
+    """So that the new name outlasts a power cut."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -39,3 +39,8 @@ def label_order(label: str) -> tuple[bool, Decimal, str]:
     """Sorts numbers by value, then words."""
     is_number = bool(_NUMBER.fullmatch(label))
     return not is_number, Decimal(label if is_number else 0), label_key(label)
+
+
+def in_groups(digits: str) -> str:
+    """A fingerprint as people read it to each other."""
+    return "-".join(digits[start : start + 4] for start in range(0, len(digits), 4))

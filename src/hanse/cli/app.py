@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from hanse.cli import identity, network
+from hanse.cli.options import Changes, DecimalMark, Encoding, RunFolder, Sheet, StudyFile
 from hanse.cli.terminal import progress, say, use_any_text
 from hanse.errors import HanseError
 from hanse.version import VERSION
@@ -17,16 +19,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables, and so data.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-StudyFile = Annotated[Path, typer.Argument(metavar="STUDY", help="The study file.")]
-Changes = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a setting. May be repeated."),
-]
-RunFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the model, result and report.")]
-Sheet = Annotated[str | None, typer.Option(help="The sheet, if several could hold the table.")]
-DecimalMark = Annotated[str | None, typer.Option(help="The decimal mark, if the file leaves it unclear.")]
-Encoding = Annotated[str | None, typer.Option(help="The encoding, if it is not UTF-8.")]
 
 
 def _show_version(wanted: bool) -> None:
@@ -126,6 +118,10 @@ def predict(
         predictions = trained.predict(data, site, sheet=sheet, decimal=decimal, encoding=encoding)
         predictions.save(out, keep or ())
     say(*predictions.notes, f"Wrote {len(predictions['prediction']):,} predictions to {out}.")
+
+
+app.add_typer(network.commands)
+app.add_typer(identity.commands, name="identity")
 
 
 def _items(text: str | None) -> list[str]:

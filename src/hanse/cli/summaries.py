@@ -43,6 +43,10 @@ def run_summary(record: Record, out: Path) -> Iterator[str]:
     yield f"{len(record.sites):,} sites, {train:,} training rows, {test:,} test rows."
     shown = {name: metric for name, metric in record.scores.items() if name != "loss"}
     yield from section("On all sites' test rows", [f"{name}: {_figure(metric)}" for name, metric in shown.items()])
+    if record.site is not None and (own := record.sites[record.site].scores):
+        yield from section(
+            "On this site's test rows", [f"{name}: {_figure(own[name])}" for name in shown if name in own]
+        )
     headline = next((name for name, metric in shown.items() if metric.value is not None), None)
     if record.baselines is not None and headline in record.baselines.pooled:
         alone = [scores[headline].value for scores in record.baselines.local.values()]

@@ -4,6 +4,7 @@ import numpy as np
 
 from hanse.arrays import Integers
 from hanse.data.sample import Sample
+from hanse.data.schema import label_positions
 from hanse.errors import InputError
 from hanse.names import label_order
 from hanse.seeds import generator
@@ -30,6 +31,18 @@ def at_random(sample: Sample, names: list[str], seed: int) -> dict[str, Sample]:
     sites = generator(seed, "partition").permutation(subjects.total) % len(names)
     owners = sites if subjects.codes is None else sites[subjects.codes]
     return dict(zip(names, _grouped(sample, owners, len(names)), strict=True))
+
+
+def numbered_sites(count: int) -> list[str]:
+    return [f"site-{number + 1}" for number in range(count)]
+
+
+def own_rows(sample: Sample, column: str | None, site: str) -> Sample:
+    """A real site may hold the file that a simulation divides. It then uses only the rows under its name."""
+    if column is None or not sample.table.has(column):
+        return sample
+    is_own = label_positions(sample.table.column(column), [site]) >= 0
+    return sample.where(is_own) if is_own.any() else sample
 
 
 def _grouped(sample: Sample, owners: Integers, count: int) -> list[Sample]:

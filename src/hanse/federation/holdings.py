@@ -21,6 +21,9 @@ T = TypeVar("T")
 class Learner(Protocol):
     """A method's side at one site. The driver supplies it, so the protocol itself touches no device."""
 
+    @property
+    def model_bytes(self) -> int: ...
+
     def outputs(self, weights: Named, rows: Rows) -> Floats: ...
 
     def own_weights(self, weights: Named) -> Named:
@@ -51,6 +54,10 @@ class Holdings:
     @property
     def counts(self) -> RowCounts:
         return count_rows(self.stage.rows if isinstance(self.stage, Prepared) else self.stage)
+
+    @property
+    def model_bytes(self) -> int:
+        return self.stage.learner.model_bytes if isinstance(self.stage, Prepared) else 0
 
     @property
     def cohort(self) -> Split[Sample]:

@@ -24,6 +24,7 @@ MOST_VALUES_IN_64_BITS = 1 << 18  # A larger model's traffic matters more than b
 class GradientLearner:
     def __init__(self, trainer: "Trainer", recipe: Recipe, rows: Rows) -> None:
         self.trainer, self.recipe, self.rate_unit = trainer, recipe, recipe.rate_unit(rows.inputs)
+        self.model_bytes = sum(tensor.nbytes for tensor in trainer.network.travelling().values())
 
     def outputs(self, weights: Named, rows: Rows) -> Floats:
         self.check_weights(weights)

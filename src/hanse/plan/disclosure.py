@@ -51,7 +51,7 @@ def who_sees_what(
             "The model after each round, the agreed labels, means and standard deviations, which labels more than "
             "one site holds, and the edges of any histogram's bins.",
             *["SCAFFOLD's mean gradient over all sites."] * (settings.training.algorithm == "scaffold"),
-            "The other sites' names, and their " + ("number of rows in all." if is_exact else "weights in the mix."),
+            "The other sites' names and numbers of rows, and the results on all sites' test rows.",
             *["The pooled Hessian and gradient, to choose the penalty."] * (is_exact and settings.model.l2 == "auto"),
         ],
         "The coordinator together with some sites": [

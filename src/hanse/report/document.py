@@ -51,6 +51,7 @@ def _site(site: SiteRecord) -> dict[str, Any]:
         "weight": site.weight,
         **(_scores(site.scores) if site.scores is not None else {}),
         **({"intercepts": site.intercepts} if site.intercepts is not None else {}),
+        **({"log_head": site.log_head} if site.log_head else {}),
         "notes": site.notes,
     }
 

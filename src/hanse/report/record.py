@@ -21,6 +21,7 @@ class SiteRecord(Struct, frozen=True, kw_only=True):
     description: Description | None = None
     intercepts: list[float] | None = None  # In the data's units. One for each class but the first.
     notes: list[str] = []
+    log_head: str | None = None  # The last entry of its log that the coordinator heard of.
 
 
 class Round(Struct, frozen=True):
@@ -41,6 +42,7 @@ class Record(Struct, frozen=True, kw_only=True):
     settings: Settings
     fingerprint: str
     is_simulated: bool
+    site: str | None = None  # Whose own record this is, if a real site's.
     algorithm: str
     l2: float
     schema: Schema

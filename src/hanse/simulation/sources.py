@@ -34,7 +34,7 @@ def _divided(source: Source, settings: Settings) -> Iterator[SiteSamples]:
             count = settings.simulation.sites or 1
             if count > sample.subjects.total:
                 raise InputError(f"There are {sample.subjects.total:,} people, too few for {count:,} sites.")
-            parts = partition.at_random(sample, [f"site-{n + 1}" for n in range(count)], settings.seed)
+            parts = partition.at_random(sample, partition.numbered_sites(count), settings.seed)
     tests = {} if test_sample is None else _test_parts(test_sample, list(parts), settings)
     for name, part in parts.items():
         yield name, part, tests.get(name)

@@ -34,6 +34,10 @@ class Code(Struct, frozen=True):
             raise InputError(f"Cannot read the study's code: {reason}.", file=str(path)) from error
 
     @property
+    def reference(self) -> str:
+        return f"{self.file}:{self.function}"
+
+    @property
     def digest(self) -> str:
         return hashlib.sha256(self.source.encode()).hexdigest()
 
@@ -44,7 +48,7 @@ class Code(Struct, frozen=True):
             module = sys.modules[name] = ModuleType(name)
             try:
                 with running_users_code("The study's code failed to load"):
-                    exec(compile(self.source, self.file, "exec"), module.__dict__)
+                    exec(compile(self.source, f"<{self.file}>", "exec"), module.__dict__)
             except HanseError:
                 del sys.modules[name]
                 raise
@@ -66,7 +70,7 @@ def running_users_code(failure: str) -> Iterator[None]:
     except Exception as error:
         frames = traceback.walk_tb(error.__traceback__)
         places = [
-            f"{frame.f_code.co_filename}, line {line}: "
+            f"{frame.f_code.co_filename.strip('<>')}, line {line}: "
             for frame, line in frames
             if frame.f_globals.get("__name__", "").startswith(("hanse_study_code_", "__main__"))
         ]

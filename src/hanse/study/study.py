@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from hanse.errors import InputError, did_you_mean, located
-from hanse.names import label_key, tidy
+from hanse.names import in_groups, label_key, tidy
 from hanse.study.code import Code
 from hanse.study.parsing import SOURCE_KEYS, convert, parse_assignment, read_toml, with_changes
 from hanse.study.settings import Settings
@@ -39,7 +39,7 @@ class Study:
         self._tables = tables
 
         sites, simulation, model = (_table(tables, name) for name in ("sites", "simulation", "model"))
-        self.sources = {_site_name(n): Source.of(given, self.folder, f"sites.{n}") for n, given in sites.items()}
+        self.sources = {site_name(n): Source.of(given, self.folder, f"sites.{n}") for n, given in sites.items()}
         if len({label_key(name) for name in self.sources}) < len(sites):
             raise InputError("Two sites have the same name, apart from letter case or spaces.")
         to_divide = {key: simulation.pop(key) for key in SOURCE_KEYS if key in simulation}
@@ -63,6 +63,17 @@ class Study:
         study.path = path
         return study
 
+    @classmethod
+    def agreed(cls, settings: Settings, model_code: Code | None, loss_code: Code | None) -> "Study":
+        """As a real site receives it, with no data."""
+        names = (None if settings.model.name in BUILT_IN_MODELS else settings.model.name, settings.model.loss)
+        if names != tuple(code and code.reference for code in (model_code, loss_code)):
+            raise InputError("The study's code is not the code that its settings name.")
+        study = cls.__new__(cls)
+        study.folder, study.path, study._tables, study.sources, study.to_divide = Path(), None, {}, {}, None
+        study.settings, study.own_model, study.own_loss = settings, model_code, loss_code
+        return study
+
     def changed(self, changes: Mapping[str, Any]) -> "Study":
         """A copy with other values for some dotted keys."""
         return Study(self.folder, **with_changes(self._tables, changes))
@@ -76,8 +87,7 @@ class Study:
         """Covers settings and code, not local paths, so every party computes the same one."""
         settings = msgspec.structs.replace(self.settings, sites=sorted(self.settings.sites))
         agreed = msgspec.json.encode([settings, self.code], order="sorted")
-        digits = hashlib.sha256(agreed).hexdigest()[:32]
-        return "-".join(digits[start : start + 4] for start in range(0, len(digits), 4))
+        return in_groups(hashlib.sha256(agreed).hexdigest()[:32])
 
     def _own_code(self, model: dict[str, Any], key: str) -> OwnCode | None:
         """Take the user's code out of the model's table, and leave a name for it with no path."""
@@ -92,7 +102,7 @@ class Study:
             hint = did_you_mean(given, BUILT_IN_MODELS)
             raise InputError(f"'model.name' cannot be '{given}'. Choose {options}.{hint}")
         code = Code.read(given.replace("\\", "/"), self.folder)
-        model[key] = f"{code.file}:{code.function}"
+        model[key] = code.reference
         return code
 
     def _check_sources(self) -> None:
@@ -115,7 +125,7 @@ def _table(tables: Mapping[str, Any], name: str) -> dict[str, Any]:
     return dict(table)
 
 
-def _site_name(name: object) -> str:
+def site_name(name: object) -> str:
     text = tidy(str(name))
     if not (0 < len(text) <= MOST_NAME_LENGTH and text.isprintable()):
         raise InputError(f"A site's name must have 1 to {MOST_NAME_LENGTH} printable characters: {text[:200]!r}")

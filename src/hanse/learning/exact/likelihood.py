@@ -34,6 +34,7 @@ class SiteLikelihood:
         self.family = family_for(target, rows.targets)
         self.offset_penalty = offset_penalty
         self.width = width_for(target)
+        self.model_bytes = 8 * self.width * (self.inputs.shape[1] + 1)
 
     def loss(self, coefficients: Floats) -> float:
         eta, offset = self.predictor(coefficients)

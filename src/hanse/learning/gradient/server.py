@@ -41,11 +41,11 @@ class ServerOptimizer(Struct, frozen=True):
             return change
         velocity = self.momentum * state.velocity.get(name, 0.0)
         if self.rule == "momentum":
-            following.velocity[name] = velocity + change
+            following.velocity[name] = np.asarray(velocity + change)
             return following.velocity[name]
-        following.velocity[name] = velocity + (1 - self.momentum) * change
+        following.velocity[name] = np.asarray(velocity + (1 - self.momentum) * change)
         squares, square = state.squares.get(name, ADAPTIVITY**2), change**2
         towards = square - squares if self.rule == "adam" else square * np.sign(square - squares)
-        following.squares[name] = squares + (1 - SQUARES_DECAY) * towards
+        following.squares[name] = np.asarray(squares + (1 - SQUARES_DECAY) * towards)
         move: Array = following.velocity[name] / (np.sqrt(following.squares[name]) + ADAPTIVITY)
         return move

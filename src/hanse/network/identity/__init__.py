@@ -1,0 +1,1 @@
+"""Who is who: the federation's authority, invitations, and each site's key."""

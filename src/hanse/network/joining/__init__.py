@@ -1,0 +1,1 @@
+"""A site's process. It only ever connects outward."""

@@ -1,0 +1,50 @@
+"""A site's standing limits. They hold for every study, whoever approves it."""
+
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from hanse.data.selection import is_offered, matches_any
+from hanse.errors import InputError, did_you_mean, listed, located
+from hanse.plan.plan import Plan
+from hanse.study.parsing import read_toml
+
+LIMITS_FILE = "limits.toml"
+
+
+class Limits(Struct, frozen=True, forbid_unknown_fields=True):
+    allow_unmasked: bool = True
+    allow_code: bool = True
+    allow_sharing_metrics: bool = True
+    fewest_sites: Annotated[int, Meta(ge=1)] = 1
+    never_use: list[str] = []
+
+    def check_study(self, plan: Plan, site_count: int) -> None:
+        settings = plan.settings
+        smallest_sum = min(site_count, settings.federation.sites_per_round or site_count)
+        breaches = {
+            "its sums are not masked": not (self.allow_unmasked or plan.scheme.hides_single_sites),
+            "it runs its own code": not self.allow_code and bool(plan.study.code),
+            "it shares each site's metrics": not self.allow_sharing_metrics and settings.security.share_site_metrics,
+            f"its sums cover {smallest_sum} sites, not {self.fewest_sites}": smallest_sum < self.fewest_sites,
+        }
+        if found := [breach for breach, applies in breaches.items() if applies]:
+            raise InputError(f"The study is outside this site's limits: {'; '.join(found)}.")
+
+    def check_columns(self, plan: Plan, columns: tuple[str, ...]) -> None:
+        used = [name for name in columns if is_offered(name, plan.settings) and matches_any(name, self.never_use)]
+        if used:
+            raise InputError(f"The study is outside this site's limits: it may use {listed(used)}.")
+
+
+def read_limits(path: Path) -> Limits:
+    with located(file=str(path)):
+        table = read_toml(path)
+        for key in table.keys() - set(Limits.__struct_fields__):
+            raise InputError(f"Unknown limit '{key}'.{did_you_mean(key, Limits.__struct_fields__)}")
+        try:
+            return msgspec.convert(table, Limits, strict=False)
+        except msgspec.ValidationError as error:
+            raise InputError(f"A limit has a wrong value. {error}.") from error

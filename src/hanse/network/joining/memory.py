@@ -1,0 +1,62 @@
+"""What a site keeps of a run, so that the same command goes on after a crash."""
+
+import hashlib
+from pathlib import Path
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from hanse.arrays import Named
+from hanse.errors import InputError
+from hanse.federation.requests import Pin
+from hanse.federation.site import Site
+from hanse.network.storage import load_frame, load_json, save_frame, save_json
+
+
+class Part(Struct, frozen=True):
+    run: str = ""
+    approved: str = ""  # The study's fingerprint, and the sites that it was approved with.
+    data: str = ""  # The digest of the file, once a sum has covered it.
+    pin: Pin | None = None
+    is_finished: bool = False
+
+
+class Memory:
+    def __init__(self, folder: Path) -> None:
+        self._path, self._controls_path = folder / "part.json", folder / "controls"
+        self.part: Part = load_json(self._path, Part) or Part()
+        self._controls: dict[int, Named] = {}
+
+    def note(self, **changes: object) -> None:
+        if (part := replace(self.part, **changes)) != self.part:
+            save_json(self._path, part)
+            self.part = part
+
+    def enter(self, run: str, data: str) -> None:
+        if run != self.part.run:
+            self._controls_path.unlink(missing_ok=True)
+            self.note(run=run, data="", pin=None, is_finished=False)
+        if self.part.data not in ("", data):
+            raise InputError(
+                "The file has changed since this run began. Its sums would differ by the changed rows and so expose "
+                "them. Restore the file, or ask the coordinator to start again with --restart."
+            )
+
+    def restore(self, site: Site) -> None:
+        site.pin = self.part.pin
+        site.holdings.controls = self._controls = load_frame(self._controls_path, dict[int, Named]) or {}
+
+    def keep(self, site: Site, data: str) -> None:
+        """Before anything that depends on it is sent."""
+        if site.holdings.controls is not self._controls:
+            self._controls = site.holdings.controls
+            save_frame(self._controls_path, self._controls)
+        self.note(pin=site.pin, data=data)
+
+
+def digest_of(*paths: Path | None) -> str:
+    digests = []
+    for path in filter(None, paths):
+        with path.open("rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return " ".join(digests)
