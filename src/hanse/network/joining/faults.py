@@ -25,8 +25,10 @@ def explain(error: Exception, address: Address, proxy: Address | None) -> str:
                 f"--address {address.host}."
             )
         case ssl.SSLCertVerificationError() if error.verify_code in _WRONG_TIME:
-            return "The coordinator's certificate is not valid at this machine's time. "
- "Set this machine's clock, or the coordinator's."
+            return (
+                "The coordinator's certificate is not valid at this machine's time. "
+                "Set this machine's clock, or the coordinator's."
+            )
         case ssl.SSLCertVerificationError():
             return (
                 f"What answers at {address} is not the coordinator that wrote the invitation. Either it is another "
@@ -38,15 +40,19 @@ def explain(error: Exception, address: Address, proxy: Address | None) -> str:
                 f"What answers at {address} does not speak TLS 1.3, so it is not a Hanse coordinator. Check the port."
             )
         case socket.gaierror():
-            return f"This machine cannot look up the name of {first_hop}. Check its spelling, "
- "or set HTTPS_PROXY if traffic must go through a proxy."
+            return (
+                f"This machine cannot look up the name of {first_hop}. Check its spelling, "
+                "or set HTTPS_PROXY if traffic must go through a proxy."
+            )
         case ConnectionRefusedError():
             return f"Nothing is listening at {first_hop}. " + (
                 "Check HTTPS_PROXY." if proxy else "Is `hanse serve` running there?"
             )
         case TimeoutError():
-            return f"There is no answer from {first_hop}. A firewall may be dropping the traffic, "
- "or a proxy may be needed (HTTPS_PROXY)."
+            return (
+                f"There is no answer from {first_hop}. A firewall may be dropping the traffic, "
+                "or a proxy may be needed (HTTPS_PROXY)."
+            )
         case OSError() if "Tunnel connection failed: 407" in str(error):
             return f"The proxy {proxy} wants a user and password. Set HTTPS_PROXY to http://USER:PASSWORD@{proxy}."
         case OSError() if "Tunnel connection failed" in str(error):
