@@ -1,5 +1,6 @@
 """Hosts and ports as users type them."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
@@ -17,7 +18,7 @@ class Address(NamedTuple):
         try:
             parts = urlsplit(f"//[{bare}]" if is_bare_ipv6 else f"//{bare}")
             host, port = parts.hostname, default_port if parts.port is None else parts.port
-            if host and port is not None and not (parts.path or parts.username or " " in host):
+            if host and port is not None and not re.search(r"[\s/?#@,;]", bare):
                 return cls(host.encode("idna").decode(), port)
         except ValueError:
             pass
