@@ -7,6 +7,7 @@ added or removed without that key. The end is anchored twice: by a signed head b
 import contextlib
 import hashlib
 import os
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -73,11 +74,13 @@ class Log:
                     break
                 self._number, self._hash = self._number + 1, hashlib.sha256(line).hexdigest()
             self._file.seek(0, os.SEEK_END)
-        last_head = _read_head(folder)
         start = Entry(what="The site's process started", format=_FORMAT, site=identity.site)
-        # Appending signs a new head, which must not cover up a cut.
-        is_cut = last_head is not None and not self.holds(last_head.head)
+        # Appending signs a new head, which must not cover up a cut. A crash may have come before the first head.
+        has_begun = self._number > 1 or _read_head(folder) is not None
+        is_cut = has_begun and not _is_whole(folder, identity.authority)
         self.add(replace(start, certificate=identity.certificate.public_bytes(DER)))
+        with self._writing():
+            os.fsync(self._head_file.fileno())  # An old head does no harm after a power cut, but an absent one does.
         if is_cut:
             self.note_gap()
 
@@ -128,9 +131,12 @@ GAP = "Entries that this log once held are missing"
 
 def verified_entries(folder: Path, authority: x509.Certificate, anchor: str | None = None) -> Iterator[Entry]:
     """The entries, up to the first fault. `anchor` is a head that the coordinator recorded."""
-    path, previous, key, has_gap = folder / LOG_FILE, "", None, False
+    path, previous, site, key, has_gap = folder / LOG_FILE, "", "", None, False
     if not path.is_file():
         raise InputError("There is no site's log in this folder.", file=str(folder))
+    anchor = anchor and anchor.strip().lower()
+    if anchor is not None and not re.fullmatch(r"\d+:[0-9a-f]{64}", anchor):
+        raise InputError("Give the site's log_head in full: a number, a colon, and 64 letters and digits.")
     head = _read_head(folder)
     wanted = {anchor, head.head if head else f"the signed one in {HEAD_FILE}"} - {None}
     with path.open("rb") as file:
@@ -138,14 +144,15 @@ def verified_entries(folder: Path, authority: x509.Certificate, anchor: str | No
             try:
                 line = msgspec.json.decode(text, type=_Line)
                 entry = msgspec.json.decode(line.entry, type=Entry)
-                key = certificates.site_key(entry.certificate, entry.site, authority) if entry.certificate else key
+                site = site or entry.site  # Its key may change, but no other site's counts.
+                key = certificates.site_key(entry.certificate, site, authority) if entry.certificate else key
                 if key is None or (entry.number, entry.previous) != (number, previous):
                     raise InvalidSignature
                 key.verify(line.signature, b"hanse log" + bytes(line.entry), SIGNATURE)
                 previous = hashlib.sha256(text).hexdigest()
                 if head is not None and head.head == f"{number}:{previous}":
                     key.verify(head.signature, b"hanse head" + head.head.encode(), SIGNATURE)
-            except (msgspec.DecodeError, UnicodeDecodeError, InvalidSignature, ProtocolError) as error:
+            except (msgspec.DecodeError, UnicodeDecodeError, RecursionError, InvalidSignature, ProtocolError) as error:
                 raise TamperedError(f"The log was altered at line {number}.", file=str(path)) from error
             wanted.discard(f"{number}:{previous}")
             has_gap |= entry.what == GAP
@@ -154,10 +161,19 @@ def verified_entries(folder: Path, authority: x509.Certificate, anchor: str | No
         raise TamperedError("The log was cut short: entries that it once held are missing.", file=str(path))
 
 
+def _is_whole(folder: Path, authority: x509.Certificate) -> bool:
+    try:
+        for _ in verified_entries(folder, authority):
+            pass
+    except TamperedError:
+        return False
+    return True
+
+
 def _read_head(folder: Path) -> _Head | None:
     try:
         return msgspec.json.decode((folder / HEAD_FILE).read_bytes(), type=_Head)
-    except (OSError, msgspec.DecodeError):
+    except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
 
 
