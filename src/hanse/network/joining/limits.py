@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from hanse.data.selection import is_offered, matches_any
+from hanse.data.selection import is_offered, matches_any, role_columns
 from hanse.errors import InputError, did_you_mean, listed, located
 from hanse.plan.plan import Plan
 from hanse.study.parsing import read_toml
@@ -34,13 +34,23 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
             raise InputError(f"The study is outside this site's limits: {'; '.join(found)}.")
 
     def check_columns(self, plan: Plan, columns: tuple[str, ...]) -> None:
-        used = [name for name in columns if is_offered(name, plan.settings) and matches_any(name, self.never_use)]
-        if used:
+        settings = plan.settings
+        if self.never_use and settings.data.columns:
+            raise InputError(
+                "The study is outside this site's limits: it gives the file's columns its own names, so never_use "
+                "cannot be checked."
+            )
+        # A column that chooses or groups rows shows in the sums, as a feature does.
+        roles = [*role_columns(settings.data), *settings.data.keep, *filter(None, [settings.simulation.site_column])]
+        forbidden = [name for name in columns if matches_any(name, self.never_use)]
+        if used := [name for name in forbidden if is_offered(name, settings) or matches_any(name, roles)]:
             raise InputError(f"The study is outside this site's limits: it may use {listed(used)}.")
 
 
 def read_limits(path: Path) -> Limits:
     with located(file=str(path)):
+        if not path.is_file():
+            raise InputError("There is no file of limits here.")
         table = read_toml(path)
         for key in table.keys() - set(Limits.__struct_fields__):
             raise InputError(f"Unknown limit '{key}'.{did_you_mean(key, Limits.__struct_fields__)}")
