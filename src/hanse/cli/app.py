@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from hanse.cli import identity, network
+from hanse.cli import doctor, identity, network
 from hanse.cli.options import Changes, DecimalMark, Encoding, RunFolder, Sheet, StudyFile
 from hanse.cli.terminal import progress, say, use_any_text
 from hanse.errors import HanseError
@@ -121,6 +121,7 @@ def predict(
 
 
 app.add_typer(network.commands)
+app.add_typer(doctor.commands)
 app.add_typer(identity.commands, name="identity")
 
 
