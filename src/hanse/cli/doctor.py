@@ -32,8 +32,13 @@ def doctor(
     source = Source.of(given, Path(), "--data") if data else None
     folder = identity or (out / "identity" if out else None)
     has_failed = False
-    for step, (verdict, words) in examine(read_invitation(invitation), source, folder, addresses or ()):
-        say(f"{step:<7}{verdict:<9}{' '.join(words.splitlines())}")
-        has_failed |= verdict == "FAILED"
+    try:
+        for step, (verdict, words) in examine(read_invitation(invitation), source, folder, addresses or ()):
+            say(f"{step:<7}{verdict:<9}{' '.join(words.splitlines())}")
+            has_failed |= verdict == "FAILED"
+    except OSError as error:  # Even asking whether a file exists fails in another user's folder.
+        if error.filename is None:
+            raise
+        raise InputError(f"Cannot read this: {error.strerror}.", file=str(error.filename)) from error
     if has_failed:
         raise typer.Exit(InputError.exit_status)
