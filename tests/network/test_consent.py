@@ -4,7 +4,7 @@ import pytest
 
 from hanse import Study
 from hanse.errors import HanseError, InputError
-from hanse.network.identity.site import authority_of
+from hanse.network.identity.site import membership_in
 from hanse.network.joining import join
 from hanse.network.joining.limits import Limits, read_limits
 from hanse.network.joining.log import verified_entries
@@ -54,7 +54,8 @@ def joining(federation, tmp_path, monkeypatch):
 def refused(federation, joining, tmp_path):
     def check(outcome, cause):
         assert outcome.status == 2 and cause in outcome.text, outcome.text
-        entries = verified_entries(tmp_path, authority_of(joining.identity))
+        member = membership_in(joining.identity)
+        entries = verified_entries(tmp_path, member.site, member.authority_certificate)
         assert {entry.what for entry in entries} == {"The site's process started"}
         assert "is here" not in federation.output("coordinator")
         assert not (tmp_path / "mark").exists() and not any(map(is_trusted, federation.study.code))

@@ -7,7 +7,7 @@ import shutil
 import pytest
 
 from hanse.network.identity.invitation import read_invitation
-from hanse.network.identity.site import SiteIdentity, authority_of
+from hanse.network.identity.site import SiteIdentity, membership_in
 from hanse.network.joining.connection import Connection
 from hanse.network.joining.log import HEAD_FILE, LOG_FILE, Log, verified_entries
 from tests.network.by_hand import hanse, serving, small_study
@@ -66,7 +66,8 @@ def assert_tampered(folder, cause, *options):
 
 
 def test_every_message_is_in_the_log(federation, folder):
-    entries = list(verified_entries(folder, authority_of(folder / "identity")))
+    member = membership_in(folder / "identity")
+    entries = list(verified_entries(folder, member.site, member.authority_certificate))
     sent = [entry for entry in entries if entry.readable_by]
     assert len(sent) > 20
     assert [(e.size, e.sha256) for e in sent] == [(len(b), hashlib.sha256(b).hexdigest()) for b in federation.bodies]

@@ -136,6 +136,9 @@ def main() -> None:
     except HanseError as error:
         say(f"Error: {error}", stream=sys.stderr)
         sys.exit(error.exit_status)
+    except PermissionError as error:
+        say(f"Error: {error.filename}: {error.strerror}.", stream=sys.stderr)
+        sys.exit(2)
     except MemoryError:
         say("Error: This machine ran out of memory.", stream=sys.stderr)
         sys.exit(1)

@@ -92,10 +92,11 @@ def log(
 ) -> None:
     """Show all that a site has sent, and check that its log is unaltered."""
     from hanse.cli.sent import log_lines
-    from hanse.network.identity.site import authority_of
+    from hanse.network.identity.site import membership_in
     from hanse.network.joining.log import verified_entries
 
-    for line in log_lines(verified_entries(folder, authority_of(identity or folder / "identity"), head), full):
+    member = membership_in(identity or folder / "identity")
+    for line in log_lines(verified_entries(folder, member.site, member.authority_certificate, head), full):
         say(line)
 
 

@@ -38,7 +38,7 @@ def _proposal_lines(proposal: Proposal) -> Iterator[str]:
     yield f"Site {proposal.site} is asked to take part in the study '{plan.settings.name}'."
     yield from section("The study", [f"Sites: {listed(proposal.sites, everything)}.", *synopsis(plan.settings)])
     columns = [f"May be used: {listed(proposal.columns, everything)}."]
-    columns += [f"Never summed: {listed(proposal.unused_columns, everything)}."] * bool(proposal.unused_columns)
+    columns += [f"Not used: {listed(proposal.unused_columns, everything)}."] * bool(proposal.unused_columns)
     yield from section("This site's columns", columns)
     yield from disclosure_lines(who_sees_what(plan, len(proposal.sites)))
     for code in {code.digest: code for code in plan.study.code}.values():

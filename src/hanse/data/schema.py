@@ -12,6 +12,7 @@ from hanse.study.settings import Task
 
 FEWEST_SUBJECTS = 5  # Nothing about fewer people than this is named, or summed on its own.
 FEWEST_SITES = 3
+DOMINANT_SHARE = 0.8  # Of a sum's weight. The sum is then close to that site's own.
 OTHER = "(other)"
 UNKNOWN, ABSENT = -2, -1
 

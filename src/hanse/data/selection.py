@@ -58,6 +58,12 @@ def is_offered(name: str, settings: Settings) -> bool:
     return matches_any(name, ["*"] if data.features is None else data.features) and not matches_any(name, data.ignore)
 
 
+def is_used(name: str, settings: Settings) -> bool:
+    """A column that chooses or groups rows shows in the sums, as a feature does."""
+    roles = [*role_columns(settings.data), *settings.data.keep, *filter(None, [settings.simulation.site_column])]
+    return is_offered(name, settings) or matches_any(name, roles)
+
+
 def is_named(name: str, data: Data) -> bool:
     """Whether the study asks for a column by name, and so overrules a guess that it is an identifier."""
     named = [feature for feature in data.features or () if not is_pattern(feature)]

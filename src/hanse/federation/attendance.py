@@ -1,8 +1,9 @@
 """Which sites are in a sum, as they get ready, fail, drop out and come back."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from hanse.data.schema import DOMINANT_SHARE
 from hanse.errors import HanseError, listed
 from hanse.federation.messages import ForgottenError, Question
 from hanse.federation.requests import Call, Program
@@ -12,17 +13,17 @@ SILENT = "It did not answer before the deadline."
 
 
 class Attendance:
-    def __init__(self, question: Question, sites: Sequence[str], quorum: int, waits: bool) -> None:
-        """Without `waits`, it gives up at the deadline rather than wait for a quorum."""
+    def __init__(self, question: Question, sites: Mapping[str, float], quorum: int, waits: bool) -> None:
+        """`sites` has their weights. Without `waits`, it gives up at the deadline rather than wait for a quorum."""
         self.question = question
         self.offers: dict[str, bytes] = {}  # Of the sites that are ready.
-        self._invited, self._wanted, self._quorum, self._waits = list(sites), list(sites), quorum, waits
+        self._invited, self._wanted, self._quorum, self._waits = dict(sites), list(sites), quorum, waits
         self._faults: dict[str, HanseError] = {}
         self._to_ask = list(sites)
 
     @property
     def may_change(self) -> bool:
-        return self._quorum < len(self._invited) or self._wanted != self._invited
+        return self._quorum < len(self._invited) or self._wanted != list(self._invited)
 
     @property
     def enough_to_send(self) -> int | None:
@@ -35,11 +36,11 @@ class Attendance:
 
     def assemble(self) -> Program[None]:
         """Until a quorum is ready."""
-        while self._to_ask or len(self.offers) < self._quorum:
+        while self._to_ask or self._lacking():
             able = [site for site in self._wanted if site not in self._faults]
-            if len(able) < self._quorum:
-                raise next(self._faults[site] for site in self._wanted if site in self._faults)
-            lacking = max(self._quorum - len(self.offers), 0)
+            lacking = self._lacking()
+            if len(able) < len(self.offers) + lacking:
+                raise self._fault()
             asked = [site for site in able if site not in self.offers] if lacking else self._to_ask
             self._to_ask = []
             replies = yield Call(self.question, asked, lacking if self._waits else 0)
@@ -47,6 +48,24 @@ class Attendance:
             if not self._waits and (silent := [site for site in asked if site not in replies]):
                 raise MissingSiteError(f"No sum could be made without {listed(silent)}, which did not answer.")
         self.offers = {site: self.offers[site] for site in self._wanted if site in self.offers}
+
+    def _lacking(self) -> int:
+        """Beyond the quorum, one more is needed where those missing leave a site to outweigh the rest."""
+
+        def is_dominated(sites: Iterable[str]) -> bool:
+            weights = [self._invited[site] for site in sites]
+            return max(weights) >= DOMINANT_SHARE * sum(weights)
+
+        if len(self.offers) < self._quorum:
+            return self._quorum - len(self.offers)
+        return int(is_dominated(self.offers) and not is_dominated(self._wanted))
+
+    def _fault(self) -> HanseError:
+        site = next(site for site in self._wanted if site in self._faults)
+        # Most sites at fault points to the model. A few must not cost the others their run.
+        if self._waits or 2 * len(self._faults) > len(self._wanted):
+            return self._faults[site]
+        return MissingSiteError(f"No sum could be made without site {site}. {self._faults[site].cause}")
 
     def all_sent(self, replies: Mapping[str, Any]) -> bool:
         members, sent = list(self.offers), self.sound(replies)

@@ -42,6 +42,7 @@ class Progress(Struct, frozen=True):
     round: int = 0
     shares: dict[str, float] = {}
     last_counted: dict[str, int] = {}
+    missing: dict[str, str] = {}  # From this round, and why.
     missed: dict[str, tuple[int, str]] = {}  # By site: how many rounds, and why the last.
     best: Best | None = None
     unvalidated: int = 0  # Rounds since the best.
@@ -69,20 +70,28 @@ class Averaging:
         yield from sites.tell(CheckModel(network.signature))
         progress = sites.begin_rounds(self._start())
 
-        while progress.round < training.rounds and not self._has_stalled(progress):
-            try:
-                following, missing = yield from self._round(sites, progress)
-                if training.patience:
-                    following = yield from self._validated(sites, following)
-                is_last = following.round == training.rounds or self._has_stalled(following)
-                is_scored = is_last or following.round % training.evaluate_every == 0
-                weights = following.server.weights if is_scored and not missing else None
-                yield from after_round(RoundDone(following.round, training.rounds, {}, missing), weights)
-            except NotFiniteError as error:
-                return self._result(progress, _diverged(error, progress.round + 1))
-            progress = following
-            yield from sites.commit(progress)
-        return self._result(progress, None)
+        good = progress
+        try:
+            while True:
+                progress = good = yield from self._scored(sites, progress, after_round)
+                if self._is_last(progress):
+                    return self._result(progress, None)
+                progress = yield from self._round(sites, progress)
+                # Before the scoring, which may take long, since this round can now be run only with the same sites.
+                yield from sites.commit(progress)
+        except NotFiniteError as error:
+            return self._result(good, _diverged(error, good.round + 1))
+
+    def _scored(self, sites: Sites, progress: Progress, after_round: AfterRound) -> Program[Progress]:
+        training = self.settings.training
+        if not progress.round:
+            return progress
+        if training.patience:
+            progress = yield from self._validated(sites, progress)
+        is_due = self._is_last(progress) or progress.round % training.evaluate_every == 0
+        weights = progress.server.weights if is_due and not progress.missing else None
+        yield from after_round(RoundDone(progress.round, training.rounds, {}, progress.missing), weights)
+        return progress
 
     def _start(self) -> Progress:
         network = self.trainer.network
@@ -90,7 +99,7 @@ class Averaging:
         control = {name: np.zeros_like(start[name]) for name in network.trainable if self.recipe.corrects_drift}
         return Progress(ServerState(start), control or None)
 
-    def _round(self, sites: Sites, progress: Progress) -> Program[tuple[Progress, dict[str, str]]]:
+    def _round(self, sites: Sites, progress: Progress) -> Program[Progress]:
         number, sizes = progress.round + 1, sites.rows("train")
         if self.settings.federation.weighting == "uniform":
             sizes = dict.fromkeys(sizes, 1)
@@ -101,7 +110,7 @@ class Averaging:
 
         weights, control = progress.server.weights, progress.control
         question = Train(number, weights, shares, control, last_counted)
-        totals, members, missing = yield from sites.gather(question, invited, quorum)
+        totals, members, missing = yield from sites.gather(question, shares, quorum)
 
         if missing:
             present = sum(shares[name] for name in members)
@@ -112,17 +121,17 @@ class Averaging:
             # c is the mean of c_i over all sites, also those that sat this round out.
             part = sum(sizes[name] for name in members) / sum(sizes.values())
             control = {name: np.asarray(c + part * totals[CONTROL + name], c.dtype) for name, c in control.items()}
-        following = replace(
+        return replace(
             progress,
             server=server,
             control=control,
             round=number,
+            missing=missing,
             shares=shares_of({name: sizes[name] for name in members}),
             last_counted=progress.last_counted | dict.fromkeys(members, number),
             missed=progress.missed
             | {name: (progress.missed.get(name, (0, ""))[0] + 1, why) for name, why in missing.items()},
         )
-        return following, missing
 
     def _sampled(self, names: list[str], number: int) -> list[str]:
         wanted = self.settings.federation.sites_per_round
@@ -144,11 +153,10 @@ class Averaging:
             return replace(progress, best=Best(progress.round, weights, loss.value), unvalidated=0)
         return progress
 
-    def _has_stalled(self, progress: Progress) -> bool:
-        patience = self.settings.training.patience
-        return bool(
-            patience and progress.best and progress.round - progress.best.round - progress.unvalidated >= patience
-        )
+    def _is_last(self, progress: Progress) -> bool:
+        training, best = self.settings.training, progress.best
+        idle_rounds = progress.round - best.round - progress.unvalidated if best else 0
+        return progress.round >= training.rounds or idle_rounds >= (training.patience or math.inf)
 
     def _result(self, progress: Progress, failure: HanseError | None) -> Fit:
         weights = progress.server.weights

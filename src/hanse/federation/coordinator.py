@@ -15,6 +15,7 @@ from hanse.federation.sites import MissingSiteError, Sites
 from hanse.federation.survey import Survey, survey
 from hanse.models.metrics import Scores, undefined
 from hanse.models.tasks import task_for
+from hanse.secure.encoding import NotFiniteError
 from hanse.study.settings import Settings
 
 
@@ -49,7 +50,7 @@ def coordinate(parts: Parts, sites: Sites) -> Program[Outcome]:
     fit = yield from parts.method(found.schema).fit(sites, after_round)
     try:
         scores = yield from evaluate(sites, target, fit.weights, "test", in_full=True)
-    except MissingSiteError as error:
+    except (MissingSiteError, NotFiniteError) as error:
         scores = dict.fromkeys(task_for(target).metric_names, undefined(error.cause))
     site_scores = {}
     if parts.settings.security.share_site_metrics:

@@ -14,7 +14,7 @@ from hanse.federation.sites import LocalSites, Sites, run_locally
 from hanse.models.metrics import Scores, undefined
 from hanse.models.tasks import task_for
 from hanse.models.tasks.classification import Classification
-from hanse.secure.encoding import Field, Fields, Kind
+from hanse.secure.encoding import Field, Fields, Kind, NotFiniteError
 
 
 def evaluate(sites: Sites, target: Target, weights: Named, part: Part, *, in_full: bool) -> Program[Scores]:
@@ -45,7 +45,14 @@ def why_withheld(sites: Sites, part: Part) -> str | None:
 
 def own_scores(site: Holdings, weights: Named) -> Scores:
     """A site's metrics on its own test rows."""
-    return run_locally(evaluate(LocalSites(site), site.prepared.schema.target, weights, "test", in_full=True))
+    return scores_at_hand(LocalSites(site), site.prepared.schema.target, weights)
+
+
+def scores_at_hand(sites: LocalSites, target: Target, weights: Named) -> Scores:
+    try:
+        return run_locally(evaluate(sites, target, weights, "test", in_full=True))
+    except NotFiniteError as error:
+        return dict.fromkeys(task_for(target).metric_names, undefined(error.cause))
 
 
 class ShareScores(Notice[Scores], frozen=True):

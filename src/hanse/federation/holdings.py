@@ -49,6 +49,7 @@ class Holdings:
     stage: Split[Sample] | Prepared
     # SCAFFOLD's c_i by round. Which one holds depends on the last round that the coordinator counted.
     controls: dict[int, Named] = field(default_factory=dict)
+    rows_are_fixed: bool = False  # Once they are counted or summed, none may be left out.
     notes: list[str] = field(default_factory=list)  # For the site's own eyes: they may quote its data.
 
     @property

@@ -1,7 +1,7 @@
 """Sites that are reached through a driver, with every answer in a secure sum."""
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -66,12 +66,13 @@ class RemoteSites(Sites):
         if step := self._retraced(kind):
             self._exponents[kind] = step.exponents
             return step.totals
-        totals = yield from self._secure_sum(Attendance(question, self.names, len(self.names), not self._in_rounds))
+        everyone = dict.fromkeys(self.names, 1.0)
+        totals = yield from self._secure_sum(Attendance(question, everyone, len(everyone), not self._in_rounds))
         if self._is_fallible and not self._in_rounds:
             yield Step(kind, totals, self._exponents[kind])
         return totals
 
-    def gather(self, question: Question, sites: Sequence[str], quorum: int) -> Program[Gathered]:
+    def gather(self, question: Question, sites: Mapping[str, float], quorum: int) -> Program[Gathered]:
         attendance, pin = Attendance(question, sites, quorum, waits=True), self._past.pin
         if pin is not None and pin.round == question.training_round():
             attendance.insist_on(pin.sites)

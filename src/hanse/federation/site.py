@@ -38,7 +38,10 @@ class Site:
         self.holdings = holdings
         self.standing: list[Notice[Any]] = []
         self.pin: Pin | None = None  # The last round that this site unlocked. A driver keeps it across restarts.
-        self.fewest_sites = min(FEWEST_SITES, len(roster))
+        federation = holdings.settings.federation
+        self.fewest_sites = min(
+            max(FEWEST_SITES, federation.quorum or 0), federation.sites_per_round or len(roster), len(roster)
+        )
         self._origin = holdings.cohort.train.table.origin
         self._scheme, self._roster, self._notary = scheme, roster, notary or _InOneProcess()
         self._sealer = scheme.sealer(holdings.name)

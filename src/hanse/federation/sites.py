@@ -3,7 +3,7 @@
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from hanse.arrays import Named
@@ -25,7 +25,7 @@ class Gathered(NamedTuple):
 
 
 class MissingSiteError(HanseError):
-    """A sum that needs every site, and may be done without, found one missing."""
+    """A sum that needs every site, and may be done without, found one missing or at fault."""
 
 
 class Sites(ABC):
@@ -39,8 +39,8 @@ class Sites(ABC):
         """Over all sites. It waits for them, except once rounds have begun: then it raises MissingSiteError."""
 
     @abstractmethod
-    def gather(self, question: Question, sites: Sequence[str], quorum: int) -> Program[Gathered]:
-        """A training round's sum, over those of the sites that are there and sound."""
+    def gather(self, question: Question, sites: Mapping[str, float], quorum: int) -> Program[Gathered]:
+        """A training round's sum, over those of the sites that are there and sound. Each comes with its weight."""
 
     @abstractmethod
     def tell(self, notice: Notice[T]) -> Program[dict[str, T]]: ...
@@ -78,7 +78,7 @@ class LocalSites(Sites):
         yield from ()
         return functools.reduce(_added, (self._answer(name, question) for name in self.names))
 
-    def gather(self, question: Question, sites: Sequence[str], quorum: int) -> Program[Gathered]:
+    def gather(self, question: Question, sites: Mapping[str, float], quorum: int) -> Program[Gathered]:
         yield from ()
         answers = [self._answer(name, question) for name in sites]
         for answer in answers:

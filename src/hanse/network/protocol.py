@@ -100,6 +100,7 @@ class Announcement(Struct, frozen=True):
 class Standing(Struct, frozen=True):
     """What a site must know before the next command, also after a restart."""
 
+    version: str
     certificates: dict[str, bytes]
     notices: list[AnyStandingNotice]
 
@@ -107,7 +108,7 @@ class Standing(Struct, frozen=True):
 class Command(Struct, frozen=True):
     run: str
     serial: Serial  # Rises through a run, also across the coordinator's restarts.
-    standing: str  # Changes when Standing does.
+    standing: str  # The version that it presumes.
     message: AnyMessage
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from msgspec import Struct
 
 from hanse.data.cohort import RowCounts
-from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Schema
+from hanse.data.schema import DOMINANT_SHARE, FEWEST_SITES, FEWEST_SUBJECTS, Schema
 from hanse.plan.plan import Plan
 
-DOMINANT_SHARE, DOMINANT_PAIR = 0.8, 0.95
+DOMINANT_PAIR = 0.95
 
 
 class Disclosure(Struct, frozen=True):

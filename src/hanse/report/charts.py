@@ -7,6 +7,7 @@ glyphs, fits long names to the screen, and never takes a name for mathematics.
 import io
 import math
 import re
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ WIDTH, ROW_HEIGHT, AXIS_HEIGHT, CURVE_HEIGHT = 360, 33, 24, 200
 BLUE, ORANGE, GREY = "#0b62a4", "#b85c00", "#5b6672"
 # Shapes repeat what the colours say.
 _MARKS = {"main": (BLUE, "o"), "pooled": (ORANGE, "D"), "other": (GREY, "s")}
+_DRAWING = threading.Lock()  # matplotlib's style is global, and the live page draws in a thread.
 _STYLE = {
     "svg.fonttype": "none",
     "font.size": 11,
@@ -94,7 +96,7 @@ def curve(key: str, rounds: Sequence[int], metrics: Sequence[Metric], *, as_perc
 @contextmanager
 def _axes(key: str, height: int, left: int, top: int) -> Iterator[Axes]:
     # The salt makes the SVG's ids the same on every run, and different in each chart of a page.
-    with matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": key}]):
+    with _DRAWING, matplotlib.style.context(["default", {**_STYLE, "svg.hashsalt": key}]):
         figure = Figure(figsize=(WIDTH / 72, height / 72))
         box = left / WIDTH, AXIS_HEIGHT / height, 1 - (left + 18) / WIDTH, 1 - (AXIS_HEIGHT + top) / height
         yield figure.add_axes(box)

@@ -36,6 +36,8 @@ def over_all_pairs(sites: Sequence[Holdings], weights: Named) -> Scores:
     """The C-index, also between rows at different sites."""
     tests = [site.prepared.rows.test for site in sites]
     risks = [site.prepared.learner.outputs(weights, rows)[:, 0] for site, rows in zip(sites, tests, strict=True)]
+    if not np.isfinite(np.concatenate(risks)).all():
+        return {"c_index": undefined("The model's outputs are not finite.")}
     totals = concordance_totals(np.concatenate(risks), np.concatenate([rows.targets for rows in tests]))
     return {"c_index": concordance(totals)}
 

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 
 from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.federation.coordinator import Outcome, coordinate
-from hanse.federation.evaluation import evaluate, why_withheld
+from hanse.federation.evaluation import scores_at_hand, why_withheld
 from hanse.federation.holdings import Holdings
 from hanse.federation.remote import RemoteSites
 from hanse.federation.requests import RoundDone
 from hanse.federation.site import Site
-from hanse.federation.sites import LocalSites, run_locally
+from hanse.federation.sites import LocalSites
 from hanse.federation.survey import Survey, survey
 from hanse.plan.plan import Plan
 from hanse.report.assembly import coordinators_record, own_record, trained_model
@@ -100,7 +100,7 @@ def _with_hindsight(record: Record, plan: Plan, outcome: Outcome, sites: list[Ho
     scores, notes, fewest_subjects = record.scores, record.notes, FEWEST_SUBJECTS
     has_tests = not why_withheld(together, "test")
     if has_tests and (missing := [metric for metric in scores.values() if metric.value is None]):
-        unfloored = run_locally(evaluate(together, target, weights, "test", in_full=True))
+        unfloored = scores_at_hand(together, target, weights)
         if sum(metric.value is None for metric in unfloored.values()) < len(missing):
             notes = [*notes, f"Across real sites some of these metrics would be withheld. {missing[0].remark}"]
             scores, fewest_subjects = unfloored, 1

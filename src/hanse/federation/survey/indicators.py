@@ -7,11 +7,13 @@ from msgspec.structs import replace
 from hanse.arrays import Flags, Named
 from hanse.data.sample import Sample
 from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Category, Feature, Missing, Number
+from hanse.errors import ProtocolError
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Question
 from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.survey.findings import Findings
+from hanse.federation.survey.numbers import has_three_values
 from hanse.secure.encoding import Field, Fields, Kind
 
 
@@ -27,6 +29,9 @@ class PairsApart(Question, frozen=True):
 
     def check(self, site: Holdings) -> None:
         site.check_values({indicator.feature.column for indicator in self.indicators})
+        numbers = [indicator.feature.column for indicator in self.indicators if isinstance(indicator.feature, Number)]
+        if any(has_three_values(site.cohort.train, name) for name in numbers):
+            raise ProtocolError("Only a number with two values is an indicator.")
 
     def fields(self) -> Fields:
         pairs = len(self.indicators) * (len(self.indicators) - 1) // 2

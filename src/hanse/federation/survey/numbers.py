@@ -38,6 +38,7 @@ class Totals(Question, frozen=True):
         }
 
     def answer(self, site: Holdings) -> Named:
+        site.rows_are_fixed = True
         sample, counts, sums = site.cohort.train, [], []
         check_declared_values(sample, self.columns)
         for name in self.columns:

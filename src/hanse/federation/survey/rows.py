@@ -17,6 +17,7 @@ from hanse.secure.encoding import Field, Fields, Kind
 
 class CountRows(Notice[RowCounts], frozen=True):
     def apply(self, site: Holdings) -> RowCounts:
+        site.rows_are_fixed = True
         return site.counts
 
 

@@ -10,7 +10,7 @@ from hanse.data.rows import class_positions, events
 from hanse.data.sample import Sample
 from hanse.data.schema import FEWEST_SUBJECTS, OTHER, UNKNOWN, Target, label_positions
 from hanse.data.selection import satisfies
-from hanse.errors import InputError, listed, located
+from hanse.errors import InputError, ProtocolError, listed, located
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Notice, Question
 from hanse.federation.requests import Program
@@ -97,7 +97,14 @@ class KeepClasses(Notice[None], frozen=True):
             with located(file=sample.table.origin):
                 return sample.where(class_positions(sample, self.classes) != UNKNOWN)
 
-        before = sum(map(len, site.cohort))
+        train = site.cohort.train
+        labels = train.column(train.data.target).labels()
+        dropped = np.where(class_positions(train, self.classes) == UNKNOWN, labels.codes, -1)
+        if site.rows_are_fixed or np.any(train.subjects.count_by(dropped, len(labels.keys)) >= FEWEST_SUBJECTS):
+            raise ProtocolError(
+                "Only classes of very few people may be left out, once, and before any rows are summed."
+            )
+        before, site.rows_are_fixed = sum(map(len, site.cohort)), True
         site.stage = site.cohort.map(kept)
         left_out = before - sum(map(len, site.cohort))
         site.left_out = replace(site.left_out, in_rare_classes=left_out)

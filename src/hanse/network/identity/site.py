@@ -29,11 +29,12 @@ class CertificateRequest(Struct, frozen=True):
     token: str | None
 
 
-def authority_of(folder: Path) -> x509.Certificate:
+def membership_in(folder: Path) -> Invitation:
+    """The site's name and its federation's authority."""
     membership: Membership | None = load_json(folder / "membership.json", Membership)
     if membership is None:
         raise InputError("This folder holds no site's identity. Give its folder with --identity.", file=str(folder))
-    return Invitation(membership.site, [], membership.authority).authority_certificate
+    return Invitation(membership.site, [], membership.authority)
 
 
 class SiteIdentity:
@@ -74,6 +75,11 @@ class SiteIdentity:
         if renew:
             return CertificateRequest(self.site, certificates.signing_request(self.site, self.key), None)
         token = self._invitation.token
+        for pending in self.folder.glob("pending-*.key") if token is None else ():
+            # The invitation was redeemed, and its answer lost.
+            return CertificateRequest(
+                self.site, certificates.signing_request(self.site, certificates.read_key(pending)), None
+            )
         if token is None:
             raise InputError(
                 "The invitation is for a site that already has its key, and there is none here. Give its folder with "

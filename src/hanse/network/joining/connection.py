@@ -3,6 +3,7 @@
 import base64
 import http.client
 import random
+import re
 import ssl
 import time
 import urllib.request
@@ -44,6 +45,8 @@ def proxy_for(address: Address) -> Proxy | None:
     url = proxies.get("https") or proxies.get("all")
     if not url or urllib.request.proxy_bypass(address.host) or urllib.request.proxy_bypass(str(address)):
         return None
+    if re.search(r"[/?#].*@", url.rpartition("://")[2]):  # Part of the password would pass for the host.
+        raise InputError("In HTTPS_PROXY, write a password's / as %2F, its ? as %3F and its # as %23.")
     try:
         parts = urlsplit(url if "://" in url else f"http://{url}")
         if parts.scheme != "http" or not parts.hostname:

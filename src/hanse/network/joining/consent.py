@@ -7,8 +7,10 @@ from typing import Protocol
 
 from msgspec import Struct
 
+from hanse.data.schema import FEWEST_SITES
 from hanse.errors import InputError, listed
 from hanse.network.identity.roster import roster_fingerprint
+from hanse.network.joining.memory import Part
 from hanse.network.storage import load_json, save_json
 from hanse.plan.plan import Plan
 
@@ -20,6 +22,13 @@ class Proposal:
     sites: Sequence[str]
     columns: Sequence[str]  # Of this site's file, those that the study may use.
     unused_columns: Sequence[str]
+    earlier: Part | None = None  # A run that summed the same data.
+
+    @property
+    def exposed_sites(self) -> list[str]:
+        """Those in only one of the two runs, if they are so few that the runs' difference would be their own sums."""
+        differing = sorted(set(self.sites) ^ set(self.earlier.sites)) if self.earlier else []
+        return differing if len(differing) < FEWEST_SITES else []
 
 
 class Operator(Protocol):
@@ -38,6 +47,15 @@ class _Pins(Struct, frozen=True):
 def seek_approval(proposal: Proposal, approved: str | None, operator: Operator) -> None:
     fingerprint = proposal.plan.study.fingerprint
     operator.show(proposal)
+    if exposed := proposal.exposed_sites:
+        operator.say(
+            f"Caution: this site's last run, on the same data, differed only in {listed(exposed)}. Whoever has seen "
+            "the sums of both runs can work out theirs."
+        )
+        if proposal.earlier and proposal.earlier.approved == fingerprint:  # So --approve was given for other sites.
+            if not operator.confirms("Take part all the same?"):
+                raise InputError("The study's sites have changed, and that is not approved. Confirm it at a terminal.")
+            return
     if approved is not None:
         if not _is_same(approved, fingerprint):
             raise InputError(f"The study's fingerprint is {fingerprint}, not the one given with --approve.")

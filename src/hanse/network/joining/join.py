@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from hanse.data.partition import own_rows
 from hanse.data.sample import read_source
-from hanse.data.selection import is_offered
+from hanse.data.selection import is_used
 from hanse.errors import InputError, ProtocolError, located
 from hanse.federation.holdings import Holdings
 from hanse.federation.site import Site
@@ -138,19 +138,28 @@ def _prepare(
     columns = holdings.cohort.train.table.names
     limits.check_columns(plan, columns)
 
-    agreement = f"{plan.study.fingerprint} with {', '.join(sites)}"
-    if memory.part.approved != agreement or memory.part.run != run or how.approve is not None:
-        used = [column for column in columns if is_offered(column, plan.settings)]
-        seek_approval(Proposal(plan, name, sites, used, [c for c in columns if c not in used]), how.approve, operator)
+    if (memory.part.approved, memory.part.sites, memory.part.run) != (
+        plan.study.fingerprint,
+        sites,
+        run,
+    ) or how.approve is not None:
+        used = [column for column in columns if is_used(column, plan.settings)]
+        unused, earlier = [column for column in columns if column not in used], memory.earlier_run(data_digest)
+        seek_approval(Proposal(plan, name, sites, used, unused, earlier), how.approve, operator)
     with located(site=name, file=str(how.source.file)):
         memory.enter(run, data_digest)
-    memory.note(approved=agreement)
+    memory.note(approved=plan.study.fingerprint, sites=sites)
     for code in plan.study.code:
         trust(code)
     if announcement.log_head and not log.holds(announcement.log_head):
         operator.say("The coordinator has seen entries of this site's log that are no longer in it.")
         log.note_gap()
-    log.add(Entry(what=f"Approved the study '{plan.settings.name}'", content={"study": agreement, "run": run}))
+    log.add(
+        Entry(
+            what=f"Approved the study '{plan.settings.name}'",
+            content={"fingerprint": plan.study.fingerprint, "sites": sites, "run": run},
+        )
+    )
 
     correspondence = Correspondence(name, identity.key, run, plan.study.fingerprint)
     site = Site(holdings, plan.scheme, sites, correspondence)

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
-from hanse.data.selection import is_offered, matches_any, role_columns
+from hanse.data.selection import is_used, matches_any
 from hanse.errors import InputError, did_you_mean, listed, located
 from hanse.plan.plan import Plan
 from hanse.study.parsing import read_toml
@@ -40,10 +40,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
                 "The study is outside this site's limits: it gives the file's columns its own names, so never_use "
                 "cannot be checked."
             )
-        # A column that chooses or groups rows shows in the sums, as a feature does.
-        roles = [*role_columns(settings.data), *settings.data.keep, *filter(None, [settings.simulation.site_column])]
-        forbidden = [name for name in columns if matches_any(name, self.never_use)]
-        if used := [name for name in forbidden if is_offered(name, settings) or matches_any(name, roles)]:
+        if used := [name for name in columns if matches_any(name, self.never_use) and is_used(name, settings)]:
             raise InputError(f"The study is outside this site's limits: it may use {listed(used)}.")
 
 

@@ -77,7 +77,7 @@ class Log:
         start = Entry(what="The site's process started", format=_FORMAT, site=identity.site)
         # Appending signs a new head, which must not cover up a cut. A crash may have come before the first head.
         has_begun = self._number > 1 or _read_head(folder) is not None
-        is_cut = has_begun and not _is_whole(folder, identity.authority)
+        is_cut = has_begun and not _is_whole(folder, identity)
         self.add(replace(start, certificate=identity.certificate.public_bytes(DER)))
         with self._writing():
             os.fsync(self._head_file.fileno())  # An old head does no harm after a power cut, but an absent one does.
@@ -129,9 +129,11 @@ class Log:
 GAP = "Entries that this log once held are missing"
 
 
-def verified_entries(folder: Path, authority: x509.Certificate, anchor: str | None = None) -> Iterator[Entry]:
+def verified_entries(
+    folder: Path, site: str, authority: x509.Certificate, anchor: str | None = None
+) -> Iterator[Entry]:
     """The entries, up to the first fault. `anchor` is a head that the coordinator recorded."""
-    path, previous, site, key, has_gap = folder / LOG_FILE, "", "", None, False
+    path, previous, key, has_gap = folder / LOG_FILE, "", None, False
     if not path.is_file():
         raise InputError("There is no site's log in this folder.", file=str(folder))
     anchor = anchor and anchor.strip().lower()
@@ -144,7 +146,6 @@ def verified_entries(folder: Path, authority: x509.Certificate, anchor: str | No
             try:
                 line = msgspec.json.decode(text, type=_Line)
                 entry = msgspec.json.decode(line.entry, type=Entry)
-                site = site or entry.site  # Its key may change, but no other site's counts.
                 key = certificates.site_key(entry.certificate, site, authority) if entry.certificate else key
                 if key is None or (entry.number, entry.previous) != (number, previous):
                     raise InvalidSignature
@@ -161,9 +162,9 @@ def verified_entries(folder: Path, authority: x509.Certificate, anchor: str | No
         raise TamperedError("The log was cut short: entries that it once held are missing.", file=str(path))
 
 
-def _is_whole(folder: Path, authority: x509.Certificate) -> bool:
+def _is_whole(folder: Path, identity: SiteIdentity) -> bool:
     try:
-        for _ in verified_entries(folder, authority):
+        for _ in verified_entries(folder, identity.site, identity.authority):
             pass
     except TamperedError:
         return False

@@ -1,13 +1,14 @@
 """Fetching commands and sending replies. A transfer that is cut goes on from where it stopped."""
 
 import http.client
+import time
 from collections.abc import Callable, Iterable
 
 import numpy as np
 
 from hanse.errors import ProtocolError
 from hanse.network import wire
-from hanse.network.joining.connection import Connection, RefusedError
+from hanse.network.joining.connection import FIRST_PAUSE_SECONDS, Connection, RefusedError
 from hanse.network.protocol import Command, Standing
 from hanse.secure.groups import Bytes
 
@@ -40,6 +41,11 @@ class Mailbox:
             raise ProtocolError("The coordinator sent a command of another run, or one that came before.")
         self._last_serial = command.serial
         return command
+
+    def put_back(self) -> None:
+        """The last command was not acted on, so it may come again."""
+        self._last_serial -= 1
+        time.sleep(FIRST_PAUSE_SECONDS)
 
     def standing(self) -> Standing:
         try:

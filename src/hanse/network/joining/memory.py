@@ -15,7 +15,8 @@ from hanse.network.storage import load_frame, load_json, save_frame, save_json
 
 class Part(Struct, frozen=True):
     run: str = ""
-    approved: str = ""  # The study's fingerprint, and the sites that it was approved with.
+    approved: str = ""  # The study's fingerprint.
+    sites: list[str] = []
     data: str = ""  # The digest of the file, once a sum has covered it.
     pin: Pin | None = None
     is_finished: bool = False
@@ -39,8 +40,12 @@ class Memory:
         if self.part.data not in ("", data):
             raise InputError(
                 "The file has changed since this run began. Its sums would differ by the changed rows and so expose "
-                "them. Restore the file, or ask the coordinator to start again with --restart."
+                "them. Restore the file to go on."
             )
+
+    def earlier_run(self, data: str) -> Part | None:
+        """The last run, if it summed these very data."""
+        return self.part if self.part.data == data else None
 
     def restore(self, site: Site) -> None:
         site.pin = self.part.pin

@@ -23,7 +23,7 @@ from hanse.network.joining.consent import Operator, pin_roster
 from hanse.network.joining.log import Entry, Log
 from hanse.network.joining.mailbox import MOST_COMMAND_BYTES, Mailbox, RunIsOverError
 from hanse.network.joining.memory import Memory
-from hanse.network.protocol import PURPOSES, Failure, Finish, Greet, Letters, Stop
+from hanse.network.protocol import PURPOSES, Failure, Finish, Greet, Letters, Standing, Stop
 from hanse.plan.plan import Plan
 from hanse.report.assembly import own_record, trained_model
 from hanse.report.record import Record
@@ -64,12 +64,16 @@ class Participant:
         if isinstance(message, Stop):
             self._send_last_reply(message)
             raise HanseError(f"The coordinator stopped the run. {message.cause}")
-        notices = self._catch_up() if command.standing != self._standing else []
-        self._standing = command.standing
+        standing = self.mailbox.standing() if command.standing != self._standing else None
+        if standing is not None:
+            if standing.version != command.standing:  # The coordinator has moved on, or is starting again.
+                self.mailbox.put_back()
+                return None
+            self._accept_roster(standing)
         if isinstance(message, Finish):
-            return self._finish(message, notices)
+            return self._finish(message, standing)
         try:
-            outcome = self._outcome(message, notices)
+            outcome = self._outcome(message, standing)
         except StorageError:
             raise
         except HanseError as error:
@@ -86,8 +90,7 @@ class Participant:
             self.mailbox.reply(body)
         return None
 
-    def _catch_up(self) -> list[Any]:
-        standing = self.mailbox.standing()
+    def _accept_roster(self, standing: Standing) -> None:
         if sorted(standing.certificates) != sorted(self.sites):
             raise ProtocolError("The roster does not hold the approved study's sites.")
         authority = self.identity.authority
@@ -98,12 +101,16 @@ class Participant:
         if digests != self._digests:
             self._roster = pin_roster(self.identity.folder, digests, self.expected_roster, self.operator)
             self._digests, self.correspondence.keys = digests, keys
-        return standing.notices
 
-    def _outcome(self, message: Message, notices: list[Any]) -> Any:
-        try:
-            for notice in notices:
+    def _catch_up(self, standing: Standing | None) -> None:
+        if standing is not None:
+            for notice in standing.notices:
                 self.site.reply(notice)
+            self._standing = standing.version
+
+    def _outcome(self, message: Message, standing: Standing | None) -> Any:
+        try:
+            self._catch_up(standing)
             self.mailbox.most_bytes = MOST_COMMAND_BYTES + 4 * self.site.holdings.model_bytes
             match message:
                 case Greet():
@@ -182,9 +189,8 @@ class Participant:
         )
         self.mailbox.reply(body, is_failure=True)
 
-    def _finish(self, finish: Finish, notices: list[Any]) -> Record:
-        for notice in notices:
-            self.site.reply(notice)
+    def _finish(self, finish: Finish, standing: Standing | None) -> Record:
+        self._catch_up(standing)
         holdings, record = self.site.holdings, finish.record
         if (record.settings, record.schema) != (
             self.plan.settings,

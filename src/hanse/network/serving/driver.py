@@ -13,6 +13,7 @@ from hanse.federation.coordinator import coordinate
 from hanse.federation.messages import Message, Notice
 from hanse.federation.remote import NUMBERS_PER_START, RemoteSites
 from hanse.federation.requests import Call, Collect, Program, Request, RoundDone, Snapshot
+from hanse.federation.survey import AdoptSchema
 from hanse.files import StorageError
 from hanse.network.identity.authority import Authority
 from hanse.network.identity.roster import roster_fingerprint
@@ -37,6 +38,7 @@ class Driver:
         self.board = Board(run.id, run.sites, run.starts * NUMBERS_PER_START, plan.settings.federation.deadline, say)
         self.rounds = checkpoint.rounds()
         self.stage = "Waiting for the sites to join"
+        self.planned_rounds = None if plan.prefers_exact_fit else plan.settings.training.rounds
         self._checkpoint, self._say = checkpoint, say
         self._notices: list[Notice[Any]] = []
         for site, head in checkpoint.log_heads().items():
@@ -61,7 +63,7 @@ class Driver:
     def standing(self) -> Standing:
         members = self.authority.register.members
         certificates = {site: own for site in self.sites if site in members and (own := members[site].certificate)}
-        return Standing(certificates, self._notices)
+        return Standing(self._version(), certificates, self._notices)
 
     async def train(self, enrolled: asyncio.Event) -> Ending:
         if (ending := self._checkpoint.ending()) is None:
@@ -102,6 +104,7 @@ class Driver:
         sites = RemoteSites(self.sites, self.plan.scheme, await asyncio.to_thread(self._checkpoint.past))
         self._notices = sites.standing
         outcome = await self._drive(coordinate(self.plan, sites))
+        self.stage = "Writing the results"
         rounds = [self.rounds[number] for number in sorted(self.rounds) if number <= outcome.fit.rounds]
         record = coordinators_record(self.plan, outcome, rounds)
         heads = self._log_heads()
@@ -129,6 +132,8 @@ class Driver:
         outcome = None
         while not isinstance(request := await asyncio.to_thread(advance, outcome), StopIteration):
             if isinstance(request, Call):
+                if any(isinstance(notice, AdoptSchema) for notice in self._notices):
+                    self.stage = "Training"
                 outcome = await self._post(request.message, request.sites, request.enough)
             else:
                 members = list(request.request.offers)
@@ -145,10 +150,10 @@ class Driver:
             if isinstance(request, Snapshot):
                 self._checkpoint.store_log_heads(self._log_heads())
             return
-        self.stage = "Training"
+        self.planned_rounds = request.rounds
         done = Round(request.number, seconds, request.scores, request.missing)
         earlier = self.rounds.get(done.number)
-        if earlier is None or (earlier.scores, earlier.missing) != (done.scores, done.missing):
+        if earlier is None or (done.scores and not earlier.scores):
             self._checkpoint.add_round(done)
             self.rounds[done.number] = done
             self._say(request.describe())

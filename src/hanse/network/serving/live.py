@@ -103,7 +103,7 @@ def _page(driver: Driver, curves: Markup) -> str:
         "study": plan.study,
         "stage": driver.stage,
         "done": rounds[-1].number if rounds else 0,
-        "total": None if plan.prefers_exact_fit else plan.settings.training.rounds,
+        "total": driver.planned_rounds,
         "sites": {site: _state(driver, site) for site in driver.sites},
         "absences": _absences(rounds),
         "curves": curves,

@@ -131,8 +131,6 @@ class Routes:
 
     async def _standing_notices(self, request: web.BaseRequest, site: str) -> web.StreamResponse:
         self._stamp(request, site)
-        if self._board.posting is None:  # The list may be half made.
-            await self._board.next_for(site, LONGEST_POLL_SECONDS)
         return web.Response(body=wire.to_bytes(self._standing()))
 
     async def _command(self, request: web.BaseRequest, site: str) -> web.StreamResponse:

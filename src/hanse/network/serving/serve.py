@@ -13,7 +13,8 @@ from pathlib import Path
 from aiohttp import web
 from msgspec.structs import replace
 
-from hanse.data.partition import numbered_sites
+from hanse.data.partition import by_column, numbered_sites
+from hanse.data.sample import read_source
 from hanse.errors import InputError, listed
 from hanse.network.addresses import Address
 from hanse.network.identity.authority import Authority
@@ -120,9 +121,12 @@ def _site_names(study: Study, given: Sequence[str]) -> list[str]:
     named = settings.sites or numbered_sites(settings.simulation.sites or 0)
     if given and named:
         raise InputError("The study names its sites, so --site is not needed.")
-    if not (given or named):
-        raise InputError("The study takes its sites from a column of one file. Name each real site with --site NAME.")
-    return named or list(dict.fromkeys(map(site_name, given)))
+    if given or named:
+        return named or list(dict.fromkeys(map(site_name, given)))
+    source, column = study.to_divide, settings.simulation.site_column
+    if source is None or column is None or not source.file.is_file():
+        raise InputError("The study takes its sites from a file that is not here. Name each with --site NAME.")
+    return list(by_column(read_source(source, settings, [column])[0], column))
 
 
 def _public_addresses(how: Serving, port: int) -> list[Address]:

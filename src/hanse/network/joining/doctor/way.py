@@ -2,10 +2,8 @@
 
 import http.client
 import socket
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
-from hanse.errors import InputError
 from hanse.network.addresses import Address
 from hanse.network.joining.connection import NETWORK_ERRORS, proxy_for
 from hanse.network.joining.doctor.steps import STEP_SECONDS, Finding, in_time
@@ -17,8 +15,6 @@ class Way:
 
     def __init__(self, address: Address) -> None:
         self.address, self._proxy = address, proxy_for(address)
-        if self._proxy and not self._proxy.headers and "@" in _proxy_setting():  # The rest may pass for a host.
-            raise InputError("In HTTPS_PROXY, write a password's / as %2F, its ? as %3F and its # as %23.")
         self._first_hop = self._proxy.address if self._proxy else address
         self._label = f"the proxy {self._first_hop}" if self._proxy else str(address)
         self._ips: list[str] = []
@@ -83,11 +79,6 @@ class Way:
         except OSError as error:
             return error
         return None
-
-
-def _proxy_setting() -> str:
-    proxies = urllib.request.getproxies()
-    return proxies.get("https") or proxies.get("all") or ""
 
 
 def _by_family(ips: list[str]) -> str:
