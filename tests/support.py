@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -68,6 +69,12 @@ def study(sites, target="sick", data=None, **tables):
 
 def run(*arguments, **tables):
     return hanse.simulate(study(*arguments, **tables))
+
+
+def weights_file(model):
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(folder)
+        return (Path(folder) / "model.safetensors").read_bytes()
 
 
 def command(*arguments, folder=None, **environment):

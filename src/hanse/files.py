@@ -2,7 +2,8 @@
 
 import errno
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from hanse.errors import HanseError, InputError
@@ -15,17 +16,24 @@ class StorageError(HanseError):
 def write_atomically(
     path: Path, content: bytes | Iterable[bytes | bytearray | memoryview], private: bool = False
 ) -> None:
+    with replacing(path, private) as partial, partial.open("wb") as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
+
+
+@contextmanager
+def replacing(path: Path, private: bool = False) -> Iterator[Path]:
+    """An empty file to fill, which then takes the place of `path`."""
     # A name that does not change, so that what a killed process left is replaced rather than piled up.
     partial = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
         partial.unlink(missing_ok=True)
         try:
-            with open(
-                partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if private else 0o666)
-            ) as file:
-                file.writelines([content] if isinstance(content, bytes) else content)
-                file.flush()
+            partial.touch(0o600 if private else 0o666, exist_ok=False)
+            mode = partial.stat().st_mode
+            yield partial
+            partial.chmod(mode)  # A library may have put a file of its own in its place.
+            with partial.open("r+b") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:

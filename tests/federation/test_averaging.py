@@ -11,7 +11,7 @@ from hanse.federation.local_training import CheckModel
 from hanse.learning.gradient.recipe import Rate
 from hanse.learning.gradient.server import ServerOptimizer, ServerState
 from hanse.models.network import Network
-from tests.support import cohort, run, study, surveyed, watch
+from tests.support import cohort, run, study, surveyed, watch, weights_file
 
 TABLE = cohort(2400)
 ALGORITHMS = ["fedavg", "fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi"]
@@ -117,7 +117,7 @@ def test_rounds_equal_a_plain_torch_loop(training, optimizer, weighting):
 def test_server_steps_by_hand(rule, expected):
     state = ServerState({"weight": np.zeros(1), "buffer": np.zeros(1)})
     for change, weight in zip((0.5, -0.2), expected, strict=True):
-        changes = dict.fromkeys(state.weights, np.array([change]))
+        changes = {name: np.array([change]) for name in state.weights}
         state = ServerOptimizer(rule, Rate(0.1), 0.9).step(state, changes, ["weight"], 1)
         assert state.weights["weight"] == pytest.approx([weight], abs=1e-6)
     assert state.weights["buffer"] == pytest.approx([0.3])
@@ -154,7 +154,7 @@ def test_the_same_seed_gives_the_same_model_masked_or_not_in_any_order_of_sites(
         sites = dict(list(tensor_sites().items())[::order])
         result = hanse.simulate(tensor_study(model, sites, seed=seed, security={"aggregation": aggregation}))
         torch.rand(1)  # The caller's generator must not matter.
-        return result.model.files()["model.safetensors"]
+        return weights_file(result.model)
 
     assert weights() == weights() == weights(aggregation="none") == weights(order=-1) != weights(seed=1)
 
@@ -203,7 +203,7 @@ def test_early_stopping_looks_at_validation_rows_and_never_at_test_rows():
     )
     assert 3 < len(result.rounds) < 100 and all(site["validation_rows"] for site in result.sites.values())
     assert result.metrics["loss"] == result.rounds[-4]["metrics"]["loss"]
-    assert result.model.files()["model.safetensors"] == spoilt.model.files()["model.safetensors"]
+    assert weights_file(result.model) == weights_file(spoilt.model)
 
 
 @pytest.mark.parametrize("algorithm", ["fedavg", "fedadam", "fedyogi", "scaffold"])
@@ -329,5 +329,5 @@ def test_a_dataset_of_images_gives_the_same_model_as_its_tensors():
         hanse.simulate(tensor_study(net, own, {"test_fraction": 0.3}).changed({"simulation.baselines": True}))
         for own in (sites, {name: Images(*pair) for name, pair in sites.items()})
     ]
-    assert results[0].model.files() == results[1].model.files()
+    assert weights_file(results[0].model) == weights_file(results[1].model)
     assert results[0].baselines == results[1].baselines

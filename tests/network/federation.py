@@ -9,7 +9,7 @@ from pathlib import Path
 
 import hanse
 from hanse.network.identity.invitation import file_name
-from tests.support import FEATURES, by_site, cohort
+from tests.support import FEATURES, by_site, cohort, weights_file
 
 COORDINATOR = "coordinator"
 
@@ -126,4 +126,4 @@ class Federation:
 
     def simulated_weights(self):
         result = hanse.simulate(self.study.changed({"simulation.baselines": False}))
-        return result.model.files()["model.safetensors"]
+        return weights_file(result.model)

@@ -141,7 +141,7 @@ def test_a_proxy_with_a_password(invitation, monkeypatch):
         lines = doctor(invitation)
         assert lines["proxy"].startswith("ok") and lines["TLS"].startswith("ok") and "sesame" not in str(lines)
         assert doctor(invitation, "--address", "known-to-proxy.test")["proxy"].startswith("ok")
-        for password, words in {"sesamo": "user and password", "12/sesame": "%2F", "a/sesame": "the form"}.items():
+        for password, words in {"sesamo": "user and password", "12/sesame": "%2F", "a/sesame": "%2F"}.items():
             monkeypatch.setenv("HTTPS_PROXY", f"http://ann:{password}@127.0.0.1:{proxy.port}")
             lines = doctor(invitation)
             assert words in lines["proxy"] and "sesam" not in str(lines)

@@ -10,7 +10,7 @@ import pytest
 import hanse
 from tests.network.federation import COORDINATOR, Federation, wait_until, write_study
 from tests.network.relay import Proxy
-from tests.support import DATA, cohort, needs_data
+from tests.support import DATA, cohort, needs_data, weights_file
 
 SCAFFOLD = "[training]\nalgorithm = 'scaffold'\nrounds = 40\nlocal_steps = 2\n[model]\nname = 'mlp'\nhidden = [4]\n"
 
@@ -22,7 +22,7 @@ def test_five_processes_give_the_simulations_model_and_each_site_its_own_report(
         run.join_all()
         run.finish()
     simulated, pooled = hanse.simulate(run.study), run.result()
-    assert {run.weights(name) for name in run.processes} == {simulated.model.files()["model.safetensors"]}
+    assert {run.weights(name) for name in run.processes} == {weights_file(simulated.model)}
     assert pooled["metrics"] == simulated.metrics and pooled["baselines"] is None
     assert not any("metrics" in site or "intercepts" in site for site in pooled["sites"].values())
     for name in run.sites:

@@ -22,7 +22,17 @@ from hanse.errors import ProtocolError
 from hanse.federation.class_scores import AboutOutputs
 from hanse.federation.messages import Notice, Question
 from hanse.network import wire
-from hanse.network.protocol import PURPOSES, Announcement, Command, Failure, Greet, Letters, Standing, reply_type
+from hanse.network.protocol import (
+    PURPOSES,
+    Announcement,
+    Command,
+    Failure,
+    Greet,
+    Letters,
+    Standing,
+    Version,
+    reply_type,
+)
 from tests.support import cohort, study, watch
 
 EXPECTED = [Command, Announcement, Standing, Failure, Named, dict[str, bytes], list[str], int, None]
@@ -52,7 +62,7 @@ def real_frames():
         _, traffic = watch(study(cohort(), data={"features": ["age", "smoker", "stage"]}), patch)
     kinds = {type(message): (message, reply) for _, message, reply in [*traffic.replies, *traffic.blocks]}
     kinds[Letters] = Letters({"a": {"b": b"sealed"}}), None
-    frames = [(wire.to_bytes(Command("run", 1, "", message)), Command) for message, _ in kinds.values()]
+    frames = [(wire.to_bytes(Command("run", 1, Version("", 0), message)), Command) for message, _ in kinds.values()]
     replies = [(reply, reply_type(message)) for message, reply in kinds.values()]
     return frames + [(wire.to_bytes(reply), expected) for reply, expected in replies if expected]
 
@@ -108,7 +118,7 @@ def test_deep_nesting(level, before, expected):
 
 @pytest.mark.parametrize("message", [{"type": "os.system"}, {"type": "Question"}, {"type": "Greet", "more": 1}, {}])
 def test_only_known_messages_are_read(message):
-    command = {"run": "run", "serial": 1, "standing": ""}
+    command = {"run": "run", "serial": 1, "standing": {"roster": "", "notices": 0}}
     assert wire.decode(wire.to_bytes(command | {"message": {"type": "Greet"}}), Command).message == Greet()
     with pytest.raises(ProtocolError):
         wire.decode(wire.to_bytes(command | {"message": message}), Command)

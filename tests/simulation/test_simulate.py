@@ -8,7 +8,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.metrics import mean_absolute_error
 
 import hanse
-from tests.support import FEATURES, cohort, plan_and_sites, run, study
+from tests.support import FEATURES, cohort, plan_and_sites, run, study, weights_file
 
 TABLE = cohort(400)
 TRAIN, TEST = TABLE[TABLE.fold == "train"], TABLE[TABLE.fold == "test"]
@@ -53,8 +53,8 @@ def test_another_run_in_the_same_folder_loses_nothing(tmp_path):
     hanse.simulate(study(TABLE), tmp_path)
     assert not (tmp_path / "earlier").exists()
     second = hanse.simulate(study(TABLE, "pressure"), tmp_path)
-    assert hanse.load_model(tmp_path / "earlier" / "1").files() == first.model.files()
-    assert hanse.load_model(tmp_path).files() == second.model.files()
+    assert weights_file(hanse.load_model(tmp_path / "earlier" / "1")) == weights_file(first.model)
+    assert weights_file(hanse.load_model(tmp_path)) == weights_file(second.model)
 
 
 def one_file(data=None, **simulation):

@@ -55,10 +55,15 @@ class Network:
     """Trainable weights and persistent buffers travel, a tied tensor once. Frozen weights stay."""
 
     def __init__(self, model: Model, own: OwnCode | None, schema: Schema, seed: int) -> None:
-        self.schema = schema
+        self.schema, self._recipe = schema, (model, own, seed)
         self._width = task_for(schema.target).outputs
+        self._build()
+
+    def _build(self) -> None:
+        model, own, seed = self._recipe
+        schema, self._is_fresh = self.schema, True
         with seeded(derive_seed(seed, "initial weights")):
-            self.module = _build(model, own, schema)
+            self.module = _module(model, own, schema)
             self._float = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
             shape = schema.tensor_shape if schema.tensor_shape is not None else [schema.input_count]
             self.outputs(np.zeros((2, *shape), schema.tensor_dtype))  # Also gives lazy layers their shapes.
@@ -69,22 +74,19 @@ class Network:
             raise InputError("The model has no trainable weights.")
         if any(tensor.is_complex() for tensor in self.travelling().values()):
             raise InputError("The model has complex weights. Store them as pairs with torch.view_as_real.")
-        self._initial_weights: Named | None = None
 
     def travelling(self) -> dict[str, Tensor]:
         # Buffers are looked up each time, because a module may replace one rather than change it in place.
         return {**self.trainable, **{name: self.module.get_buffer(name) for name in self._buffer_names}}
 
-    def weights(self) -> Named:
-        return {name: to_wire(tensor, copy=True) for name, tensor in self.travelling().items()}
-
     def initial_weights(self) -> Named:
-        """The first call must come before any training. A site never makes it, and so keeps no copy."""
-        self._initial_weights = self._initial_weights or self.weights()
-        return self._initial_weights
+        if not self._is_fresh:
+            self._build()  # Again from the seed, which is cheaper in memory than a copy kept for the purpose.
+        return {name: to_wire(tensor, copy=True) for name, tensor in self.travelling().items()}
 
     @torch.no_grad()
     def load(self, weights: Named) -> None:
+        self._is_fresh = False
         for name, tensor in self.travelling().items():
             tensor.copy_(as_tensor(weights[name]))
 
@@ -99,8 +101,14 @@ class Network:
 
     def state(self) -> dict[str, Tensor]:
         """For `load_state_dict`. A tied tensor is repeated under each name, as that expects."""
-        whole = self.module.state_dict().items()
-        return {name: t.detach().cpu().contiguous().clone() for name, t in whole if isinstance(t, Tensor)}
+        state, storages = {}, set()
+        for name, tensor in self.module.state_dict().items():
+            if isinstance(tensor, Tensor):
+                storage = tensor.untyped_storage()
+                is_shared = storage.data_ptr() in storages or storage.nbytes() != tensor.nbytes
+                state[name] = tensor.to("cpu", copy=is_shared).contiguous()
+                storages.add(storage.data_ptr())
+        return state
 
     def as_input(self, inputs: Array) -> Tensor:
         tensor = torch.from_numpy(np.require(inputs, requirements=["C", "W"]))
@@ -134,7 +142,7 @@ class Network:
         return np.concatenate([np.empty((0, self._width)), *batches], dtype=np.float64)
 
 
-def _build(model: Model, own: OwnCode | None, schema: Schema) -> nn.Module:
+def _module(model: Model, own: OwnCode | None, schema: Schema) -> nn.Module:
     if own is None:
         return ARCHITECTURES[model.name](schema, model)
     with running_users_code("The model could not be built"):

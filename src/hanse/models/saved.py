@@ -14,7 +14,7 @@ import safetensors.numpy
 from hanse.arrays import Array, Floats, Named
 from hanse.data.tensors import Tensors
 from hanse.errors import InputError, located
-from hanse.files import write_atomically
+from hanse.files import StorageError, replacing, write_atomically
 from hanse.models.card import CARD_FILE, Card, read_card
 from hanse.models.inference import predict
 from hanse.models.predictions import Predictions
@@ -47,18 +47,24 @@ class TrainedModel:
         """A plain torch module in evaluation mode. It takes coded inputs, not raw columns."""
         return self._network.module.eval()
 
-    def files(self) -> dict[str, bytes]:
-        if all(isinstance(value, np.ndarray) for value in self.state.values()):
-            weights = safetensors.numpy.save(self.state)
-        else:
-            from safetensors.torch import save
-
-            weights = save(self.state)
-        return {WEIGHTS_FILE: weights, CARD_FILE: msgspec.json.format(msgspec.json.encode(self.card)) + b"\n"}
-
     def save(self, folder: str | os.PathLike[str]) -> None:
-        for name, content in self.files().items():
-            write_atomically(Path(folder) / name, content)
+        path = Path(folder) / WEIGHTS_FILE
+        with replacing(path) as partial:
+            try:
+                self._write_weights(partial)
+            except safetensors.SafetensorError as error:
+                raise StorageError(
+                    "Cannot write the model. Is the disk full?", file=str(path), evidence=str(error)
+                ) from error
+        write_atomically(Path(folder) / CARD_FILE, msgspec.json.format(msgspec.json.encode(self.card)) + b"\n")
+
+    def _write_weights(self, path: Path) -> None:
+        if all(isinstance(value, np.ndarray) for value in self.state.values()):
+            safetensors.numpy.save_file(self.state, path)
+        else:
+            from safetensors.torch import save_file
+
+            save_file(self.state, path)
 
     def _outputs(self, inputs: Array | Tensors, bias: Floats | None) -> Floats:
         if self.card.model.name != "linear":

@@ -97,10 +97,15 @@ class Announcement(Struct, frozen=True):
     is_delivered: bool  # Whether it knows that this site has the final model.
 
 
+class Version(Struct, frozen=True):
+    roster: str
+    notices: int
+
+
 class Standing(Struct, frozen=True):
     """What a site must know before the next command, also after a restart."""
 
-    version: str
+    version: Version
     certificates: dict[str, bytes]
     notices: list[AnyStandingNotice]
 
@@ -108,7 +113,7 @@ class Standing(Struct, frozen=True):
 class Command(Struct, frozen=True):
     run: str
     serial: Serial  # Rises through a run, also across the coordinator's restarts.
-    standing: str  # The version that it presumes.
+    standing: Version  # The version that it presumes.
     message: AnyMessage
 
 

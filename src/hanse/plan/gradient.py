@@ -13,13 +13,13 @@ from hanse.study.study import Study
 _ADAM_RATES = {"linear": 0.01, "mlp": 0.003}
 
 
-def gradient_method(study: Study, schema: Schema, replaces_exact_fit: bool) -> Averaging:
+def gradient_method(study: Study, schema: Schema, replaces_exact_fit: bool, is_shared: bool) -> Averaging:
     settings = study.settings
     algorithm: str = settings.training.algorithm
     if algorithm == "auto":
         algorithm = "scaffold" if replaces_exact_fit else "fedavg"  # SCAFFOLD's limit is the pooled fit.
     own_loss = study.own_loss.load() if isinstance(study.own_loss, Code) else study.own_loss
-    trainer = Trainer(Network(settings.model, study.own_model, schema, settings.seed), own_loss)
+    trainer = Trainer(Network(settings.model, study.own_model, schema, settings.seed), own_loss, is_shared)
     return Averaging(
         algorithm, settings, trainer, _recipe(settings, algorithm, schema), _server(settings, algorithm, schema)
     )

@@ -20,8 +20,9 @@ MOST_EXACT_WIDTH = 10_000
 
 
 class Plan:
-    def __init__(self, study: Study) -> None:
-        self.study = study
+    def __init__(self, study: Study, is_one_sites: bool = False) -> None:
+        """Unless it `is_one_sites`, all the sites of a simulation may share its parts."""
+        self.study, self._is_one_sites = study, is_one_sites
         self.settings = study.settings
         self.scheme = SCHEMES[self.settings.security.aggregation]
         self._method: tuple[Schema, Method] | None = None
@@ -79,7 +80,7 @@ class Plan:
             return ExactFit(schema, model.l2, model.site_intercepts)
         from hanse.plan.gradient import gradient_method  # Only now is torch needed, and it is slow to import.
 
-        return gradient_method(self.study, schema, self.prefers_exact_fit)
+        return gradient_method(self.study, schema, self.prefers_exact_fit, not self._is_one_sites)
 
     def _located(self) -> AbstractContextManager[None]:
         return located(file=str(self.study.path) if self.study.path else None)

@@ -1,5 +1,6 @@
 """A finished run, and its folder."""
 
+import filecmp
 import itertools
 import os
 from dataclasses import dataclass
@@ -10,12 +11,14 @@ from typing import Any
 import msgspec
 
 from hanse.errors import InputError
-from hanse.files import write_atomically
-from hanse.models.saved import TrainedModel
+from hanse.files import write_atomically, write_error
+from hanse.models.card import CARD_FILE
+from hanse.models.saved import WEIGHTS_FILE, TrainedModel
 from hanse.report.document import document
 from hanse.report.record import Record
 
 RESULT_FILE, REPORT_FILE, MODEL_FOLDER, EARLIER_FOLDER = "result.json", "report.html", "model", "earlier"
+_STAGED = ".model.new"
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,10 +50,9 @@ class Result:
         """Write the model, result.json and report.html. Returns where another run found there was moved to."""
         from hanse.report.page import render  # The plotting library is slow to import.
 
-        folder, model_files = Path(folder), self.model.files()
-        moved_to = _set_aside_other_run(folder, model_files)
-        for name, content in model_files.items():
-            write_atomically(folder / MODEL_FOLDER / name, content)
+        folder = Path(folder)
+        self.model.save(folder / _STAGED)
+        moved_to = _take_in_staged_model(folder)
         write_atomically(folder / RESULT_FILE, msgspec.json.format(msgspec.json.encode(self._document)) + b"\n")
         write_atomically(folder / REPORT_FILE, render(self.record).encode())
         return moved_to
@@ -63,18 +65,21 @@ def check_writable(folder: Path) -> None:
         raise InputError("The results cannot be written here, as it is not a writable folder.", file=str(nearest))
 
 
-def _set_aside_other_run(folder: Path, model_files: dict[str, bytes]) -> Path | None:
+def _take_in_staged_model(folder: Path) -> Path | None:
+    staged, model, shelf = folder / _STAGED, folder / MODEL_FOLDER, None
+    names = [WEIGHTS_FILE, CARD_FILE]
     try:
-        saved = {name: folder / MODEL_FOLDER / name for name in model_files}
-        if all(path.is_file() and path.read_bytes() == model_files[name] for name, path in saved.items()):
-            return None
-        found = [path for path in (*saved.values(), folder / RESULT_FILE, folder / REPORT_FILE) if path.exists()]
-        if not found:
-            return None
-        shelf = next(p for n in itertools.count(1) if not (p := folder / EARLIER_FOLDER / str(n)).exists())
-        (shelf / MODEL_FOLDER).mkdir(parents=True)
-        for path in found:
-            path.rename(shelf / path.relative_to(folder))
-        return shelf
+        run = [*(model / name for name in names), folder / RESULT_FILE, folder / REPORT_FILE]
+        found = [path for path in run if path.exists()]
+        if found and filecmp.cmpfiles(staged, model, names, shallow=False)[0] != names:
+            shelf = next(p for n in itertools.count(1) if not (p := folder / EARLIER_FOLDER / str(n)).exists())
+            (shelf / MODEL_FOLDER).mkdir(parents=True)
+            for path in found:
+                path.rename(shelf / path.relative_to(folder))
+        model.mkdir(exist_ok=True)
+        for name in names:
+            (staged / name).replace(model / name)
+        staged.rmdir()
     except OSError as error:
-        raise InputError(f"Cannot move the earlier run aside: {error.strerror}.", file=str(folder)) from error
+        raise write_error(error, folder) from error
+    return shelf

@@ -111,7 +111,7 @@ class Layout:
         return math.ldexp(1.0, self._bits(name) - 1 - self._site_count.bit_length() - self.exponents[name])
 
     def decode(self, sums: Iterable[Signed]) -> Opened:
-        totals = {name: np.empty(f.shape, _DTYPES.get(f.kind, np.float64)) for name, f in self._fields.items()}
+        totals = _ArraysOnDemand(self._fields)
         ladders = {name: np.empty(len(scales.RUNGS), np.int64) for name in self.exponents}
         for block, values in zip(self.blocks, sums, strict=True):
             for name, is_ladder, in_field, in_block in block.pieces:
@@ -125,7 +125,10 @@ class Layout:
                         np.multiply(values[in_block], 1 / self.steps_per_unit(name), out=out, casting="same_kind")
         verdicts = {name: scales.judge(ladders[name], exponent) for name, exponent in self.exponents.items()}
         all_fit = all(fits for fits, _ in verdicts.values())
-        return Opened(totals if all_fit else None, {name: new for name, (_, new) in verdicts.items()})
+        return Opened(
+            {name: totals[name] for name in self._fields} if all_fit else None,
+            {name: new for name, (_, new) in verdicts.items()},
+        )
 
     def _bits(self, name: str) -> int:
         kind = self._fields[name].kind
@@ -157,6 +160,17 @@ class Encoded:
             else:
                 _round_into(words[in_block], flat[name][in_field], self._layout.steps_per_unit(name))
         return words
+
+
+class _ArraysOnDemand(dict[str, Array]):
+    """So that each array can take the memory of the blocks that were decoded before it."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._fields = fields
+
+    def __missing__(self, name: str) -> Array:
+        field = self._fields[name]
+        return self.setdefault(name, np.empty(field.shape, _DTYPES.get(field.kind, np.float64)))
 
 
 def _round_into(words: Array, values: Array, steps_per_unit: float) -> None:

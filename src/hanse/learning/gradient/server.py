@@ -25,7 +25,7 @@ class ServerOptimizer(Struct, frozen=True):
     momentum: float = 0.9
 
     def step(self, state: ServerState, change: Named, trainable: Collection[str], number: int) -> ServerState:
-        """Buffers are plainly averaged: momentum could drive a running variance below zero."""
+        """Buffers are plainly averaged: momentum could drive a running variance below zero. Uses up `change`."""
         following, rate = ServerState({}, {}, {}), self.learning_rate.in_round(number)
         for name, weight in state.weights.items():
             move = change[name]
@@ -33,7 +33,8 @@ class ServerOptimizer(Struct, frozen=True):
                 move = rate * self._direction(name, move, state, following)
             if weight.dtype.kind == "i":
                 move = np.rint(move).astype(weight.dtype)
-            following.weights[name] = np.asarray(weight + move, weight.dtype)
+            is_spare = move is change[name] and move.dtype == weight.dtype
+            following.weights[name] = np.asarray(np.add(weight, move, out=move if is_spare else None), weight.dtype)
         return following
 
     def _direction(self, name: str, change: Array, state: ServerState, following: ServerState) -> Array:

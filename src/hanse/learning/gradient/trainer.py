@@ -17,10 +17,12 @@ from hanse.study.code import running_users_code
 
 
 class Trainer:
-    """Keeps nothing between jobs, so the sites of a simulation can share one."""
+    """Keeps nothing between jobs, so the sites of a simulation can share one. One that is not shared leaves
+    the change in the module's own memory, where it lasts until the next job.
+    """
 
-    def __init__(self, network: Network, own_loss: Callable[..., Any] | None = None) -> None:
-        self.network = network
+    def __init__(self, network: Network, own_loss: Callable[..., Any] | None, is_shared: bool) -> None:
+        self.network, self._is_shared = network, is_shared
         self._own_loss = own_loss
         self._task_loss = loss_for(network.schema.target)
 
@@ -57,7 +59,7 @@ class Trainer:
         ends = {**network.travelling(), **dict(zip(names, weights, strict=True))}
         steps = recipe.steps(len(job.rows))
         return Trained(
-            {name: _change(job.weights[name], to_wire(end)) for name, end in ends.items()},
+            {name: _change(job.weights[name], to_wire(end), not self._is_shared) for name, end in ends.items()},
             {name: (total / steps).numpy() for name, total in zip(names, gradient_sums, strict=False)},
         )
 
@@ -75,9 +77,11 @@ class Trainer:
         return loss
 
 
-def _change(start: Array, end: Array) -> Array:
+def _change(start: Array, end: Array, in_place: bool) -> Array:
     with np.errstate(all="ignore"):
-        change: Array = np.subtract(end, start, out=np.empty_like(start))
-        if not np.isfinite(change.sum()):
-            change[end == start] = 0  # As in an attention mask of infinities.
+        # An attention mask holds infinities, which have not changed.
+        unmoved = None if np.isfinite(start.sum()) else end == start
+        change: Array = np.subtract(end, start, out=end if in_place else np.empty_like(start))
+    if unmoved is not None:
+        change[unmoved] = 0
     return change

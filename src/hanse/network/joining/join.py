@@ -109,7 +109,7 @@ def plan_for(announcement: Announcement, site: str) -> Plan:
     named, sites = announcement.settings.sites, announcement.sites
     if site not in sites or len(set(sites)) != len(sites) or (named and named != sites):
         raise ProtocolError("The coordinator's list of sites does not match its study.")
-    plan = Plan(Study.agreed(announcement.settings, announcement.model_code, announcement.loss_code))
+    plan = Plan(Study.agreed(announcement.settings, announcement.model_code, announcement.loss_code), is_one_sites=True)
     plan.check_site_count(len(sites))
     return plan
 

@@ -23,7 +23,7 @@ from hanse.network.joining.consent import Operator, pin_roster
 from hanse.network.joining.log import Entry, Log
 from hanse.network.joining.mailbox import MOST_COMMAND_BYTES, Mailbox, RunIsOverError
 from hanse.network.joining.memory import Memory
-from hanse.network.protocol import PURPOSES, Failure, Finish, Greet, Letters, Standing, Stop
+from hanse.network.protocol import PURPOSES, Failure, Finish, Greet, Letters, Standing, Stop, Version
 from hanse.plan.plan import Plan
 from hanse.report.assembly import own_record, trained_model
 from hanse.report.record import Record
@@ -51,7 +51,7 @@ class Participant:
     expected_roster: str | None
 
     def __post_init__(self) -> None:
-        self._standing = self._roster = ""
+        self._standing, self._roster = Version("", 0), ""
         self._digests: dict[str, str] = {}
         self._question: Entry | None = None  # What the log will say of the answer that is held.
 
@@ -66,7 +66,9 @@ class Participant:
             raise HanseError(f"The coordinator stopped the run. {message.cause}")
         standing = self.mailbox.standing() if command.standing != self._standing else None
         if standing is not None:
-            if standing.version != command.standing:  # The coordinator has moved on, or is starting again.
+            if (
+                standing.version.notices != command.standing.notices
+            ):  # The coordinator has moved on, or is starting again.
                 self.mailbox.put_back()
                 return None
             self._accept_roster(standing)

@@ -9,7 +9,7 @@ from typing import Any
 
 from hanse.errors import listed
 from hanse.federation.messages import Message
-from hanse.network.protocol import Command
+from hanse.network.protocol import Command, Version
 from hanse.network.wire import Frame
 from hanse.secure.interface import Collector
 
@@ -55,7 +55,7 @@ class Board:
     async def post(
         self,
         message: Message,
-        standing: str,
+        standing: Version,
         sites: Sequence[str],
         enough: int | None,
         collector: Collector | None = None,

@@ -17,7 +17,7 @@ from hanse.federation.survey import AdoptSchema
 from hanse.files import StorageError
 from hanse.network.identity.authority import Authority
 from hanse.network.identity.roster import roster_fingerprint
-from hanse.network.protocol import PROTOCOL, Announcement, Finish, Greet, Letters, Standing, Stop
+from hanse.network.protocol import PROTOCOL, Announcement, Finish, Greet, Letters, Standing, Stop, Version
 from hanse.network.serving.board import SECONDS_BETWEEN_REMINDERS, Board
 from hanse.network.serving.checkpoint import Checkpoint, Ending
 from hanse.plan.plan import Plan
@@ -88,7 +88,7 @@ class Driver:
 
     async def _wait_for_enrolment(self, enrolled: asyncio.Event) -> None:
         reminded = time.monotonic()
-        while awaited := [site for site in self.sites if site not in self._keys()]:
+        while awaited := [site for site in self.sites if not self._is_admitted(site)]:
             if time.monotonic() - reminded >= SECONDS_BETWEEN_REMINDERS:
                 self._say(f"Waiting for {listed(awaited)} to join.")
                 reminded = time.monotonic()
@@ -168,12 +168,18 @@ class Driver:
         cause = f"Site {error.site}: {error.cause}" if error.site else error.cause
         await self._post(Stop(cause), self.sites, 0)
 
+    def _is_admitted(self, site: str) -> bool:
+        """A run that has begun treats a revoked site as missing."""
+        return site in self._keys() and (
+            self._checkpoint.has_begun or not self.authority.register.members[site].revoked
+        )
+
     def _keys(self) -> dict[str, str]:
         members = self.authority.register.members
         return {site: key for site in self.sites if site in members and (key := members[site].key)}
 
-    def _version(self) -> str:
-        return f"{roster_fingerprint(self._keys())} {len(self._notices)}"
+    def _version(self) -> Version:
+        return Version(roster_fingerprint(self._keys()), len(self._notices))
 
     def _log_heads(self) -> dict[str, str]:
         return {site: presence.log_head for site, presence in self.board.presence.items()}

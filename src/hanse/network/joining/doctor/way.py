@@ -2,6 +2,7 @@
 
 import http.client
 import socket
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 from hanse.network.addresses import Address
@@ -79,6 +80,11 @@ class Way:
         except OSError as error:
             return error
         return None
+
+
+def _proxy_setting() -> str:
+    proxies = urllib.request.getproxies()
+    return proxies.get("https") or proxies.get("all") or ""
 
 
 def _by_family(ips: list[str]) -> str:
