@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint browser
+.PHONY: demo test lint browser namespaces
 
 demo: .venv/installed
 	$(BIN)/hanse demo --out runs/demo
 
-test: .venv/installed browser
+test: .venv/installed browser namespaces
 	$(BIN)/pytest -n 2
 
 lint: .venv/installed
@@ -25,3 +25,8 @@ browser: .venv/installed
 	@command -v chromium >/dev/null \
 		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -y -qq chromium >/dev/null; } \
 		|| $(BIN)/playwright install chromium
+
+# One test puts each party in a network namespace. It skips without root and iproute2.
+namespaces:
+	@command -v ip >/dev/null || [ "$$(id -u)" != 0 ] \
+		|| { apt-get update -qq && apt-get install -y -qq iproute2 >/dev/null; } || true

@@ -60,7 +60,7 @@ def who_sees_what(
             else "Each site's own part of every sum."
         ],
     }
-    return Disclosure(stays, _sums(plan, schema, is_exact), parties, _cautions(plan, site_count, counts or {}))
+    return Disclosure(stays, _sums(plan, schema, is_exact), parties, _cautions(plan, is_exact, site_count, counts or {}))
 
 
 def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
@@ -90,7 +90,7 @@ def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
     ]
 
 
-def _cautions(plan: Plan, site_count: int | None, counts: Mapping[str, RowCounts]) -> list[str]:
+def _cautions(plan: Plan, is_exact: bool, site_count: int | None, counts: Mapping[str, RowCounts]) -> list[str]:
     settings, sizes = plan.settings, {name: own.train for name, own in counts.items()}
     largest = max(sizes, key=sizes.__getitem__, default=None)
     share = sizes[largest] / sum(sizes.values()) if largest is not None else 0.0
@@ -109,6 +109,9 @@ def _cautions(plan: Plan, site_count: int | None, counts: Mapping[str, RowCounts
         "Rounds cover different sites. Comparing their sums shows roughly what single sites sent, the more so "
         "where one site outweighs the others in its round.": sampled is not None
         and (site_count is None or sampled < site_count),
+        "A round that a real site misses goes on without it, which shows roughly what that site sends.": (
+            not is_exact and (site_count is None or site_count > (settings.federation.quorum or FEWEST_SITES))
+        ),
         "Rows are counted as people, since 'data.subject' is not set. Set it if a person can have several rows.": (
             settings.data.subject is None
         ),
