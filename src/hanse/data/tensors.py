@@ -1,7 +1,7 @@
 """Inputs that are ready for a model: arrays, tensors or a torch Dataset. Torch itself is not imported."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,19 +15,30 @@ from hanse.study.code import running_users_code
 class Tensors:
     """Some rows of a source that is shared, never copied. A Dataset is read a batch at a time."""
 
-    fetch: Callable[[Integers], Array]
+    fetch: Callable[[Any], Array]
     rows: Integers
     row_shape: tuple[int, ...]
     dtype: str
+    is_in_memory: bool = False  # As an array that `fetch` only indexes, by a slice too.
+    augmented: Callable[[Integers, int], Array] | None = None  # Like `fetch`, for training, given a seed.
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, rows: Integers | slice) -> Array:
-        return self.fetch(self.rows[rows])
+        wanted = self.rows[rows]
+        if self.is_in_memory and isinstance(rows, slice) and len(wanted) and np.all(np.diff(wanted) == 1):
+            return self.fetch(slice(wanted[0], wanted[-1] + 1))  # A view.
+        return self.fetch(wanted)
 
     def take(self, rows: Integers) -> "Tensors":
-        return Tensors(self.fetch, self.rows[rows], self.row_shape, self.dtype)
+        return replace(self, rows=self.rows[rows])
+
+
+def for_training(inputs: Array | Tensors, rows: Integers, seed: int) -> Array:
+    if isinstance(inputs, Tensors) and inputs.augmented is not None:
+        return inputs.augmented(inputs.rows[rows], seed)
+    return inputs[rows]
 
 
 def join_inputs(parts: Sequence[Array | Tensors]) -> Array | Tensors:
@@ -64,7 +75,7 @@ def inputs_and_targets(source: Any) -> tuple[Tensors, Array]:
         raise InputError("The inputs and the targets must have the same number of rows.")
     if inputs.dtype.kind not in "biuf" or not np.isfinite([inputs.min(initial=0), inputs.max(initial=0)]).all():
         raise InputError("The inputs must all be finite numbers. A data frame may have missing values.")
-    return Tensors(inputs.__getitem__, np.arange(len(inputs)), inputs.shape[1:], inputs.dtype.name), targets
+    return Tensors(inputs.__getitem__, np.arange(len(inputs)), inputs.shape[1:], inputs.dtype.name, True), targets
 
 
 def _from_dataset(dataset: Any) -> tuple[Tensors, Array]:

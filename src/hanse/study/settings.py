@@ -45,6 +45,9 @@ class Data(Section, frozen=True, kw_only=True):
     positive: Rule | None = None
     keep: dict[Name, Rule] = {}
     scale: bool = True
+    image: Name | None = None
+    image_size: Annotated[int, Meta(ge=4, le=4096)] | tuple[Count, Count] | None = None
+    augment: list[Literal["crop", "flip", "jitter"]] | None = None
     subject: Name | None = None
     split: Name | None = None
     test_fraction: Share = 0.2
@@ -63,6 +66,10 @@ class FileOptions(Section, frozen=True, kw_only=True):
 class Simulation(Section, frozen=True, kw_only=True):
     site_column: Name | None = None
     sites: Annotated[int, Meta(ge=1, le=100_000)] | None = None
+    sizes: Literal["uniform", "skewed", "power-law"] = "uniform"
+    classes_per_site: Count | None = None
+    dirichlet: Positive | None = None
+    target_ranges: bool = False
     baselines: bool = True
 
 
@@ -71,6 +78,7 @@ class Model(Section, frozen=True, kw_only=True):
     hidden: Annotated[list[Annotated[int, Meta(ge=1, le=65_536)]], Meta(max_length=100)] = field(
         default_factory=lambda: [64]
     )
+    depth: Count | None = None
     loss: Name | None = None
     l2: Literal["auto"] | NotNegative = "auto"
     site_intercepts: bool = False
@@ -89,7 +97,9 @@ class Training(Section, frozen=True, kw_only=True):
     server_learning_rate: Positive | None = None
     server_momentum: Share = 0.9
     patience: Count | None = None
-    evaluate_every: Count = 1
+    evaluate_every: Count | None = None
+    device: Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:\d{1,3})?)\Z")] = "auto"
+    precision: Literal["full", "mixed"] = "full"
 
 
 class Federation(Section, frozen=True, kw_only=True):
