@@ -12,6 +12,8 @@ Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e30)]
+# Two of these are a list, since msgspec 0.23 crashes on a union of a bounded number and a tuple.
+Side = Annotated[int, Meta(ge=4, le=4096)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
 
 
@@ -46,11 +48,13 @@ class Data(Section, frozen=True, kw_only=True):
     keep: dict[Name, Rule] = {}
     scale: bool = True
     image: Name | None = None
-    image_size: Annotated[int, Meta(ge=4, le=4096)] | tuple[Count, Count] | None = None
+    image_size: Side | Annotated[list[Side], Meta(min_length=2, max_length=2)] | None = None
     augment: list[Literal["crop", "flip", "jitter"]] | None = None
     subject: Name | None = None
     split: Name | None = None
-    test_fraction: Share = 0.2
+    test_fraction: # Two of these are a list, since msgspec 0.23 crashes on a union of a bounded number and a tuple.
+Side = Annotated[int, Meta(ge=4, le=4096)]
+Share = 0.2
     validation_fraction: Share | None = None
     columns: list[Name] = []
 
@@ -95,7 +99,9 @@ class Training(Section, frozen=True, kw_only=True):
     momentum: Share | None = None
     mu: NotNegative = 0.01
     server_learning_rate: Positive | None = None
-    server_momentum: Share = 0.9
+    server_momentum: # Two of these are a list, since msgspec 0.23 crashes on a union of a bounded number and a tuple.
+Side = Annotated[int, Meta(ge=4, le=4096)]
+Share = 0.9
     patience: Count | None = None
     evaluate_every: Count | None = None
     device: Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:\d{1,3})?)\Z")] = "auto"
