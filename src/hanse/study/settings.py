@@ -52,9 +52,7 @@ class Data(Section, frozen=True, kw_only=True):
     augment: list[Literal["crop", "flip", "jitter"]] | None = None
     subject: Name | None = None
     split: Name | None = None
-    test_fraction: # Two of these are a list, since msgspec 0.23 crashes on a union of a bounded number and a tuple.
-Side = Annotated[int, Meta(ge=4, le=4096)]
-Share = 0.2
+    test_fraction: Share = 0.2
     validation_fraction: Share | None = None
     columns: list[Name] = []
 
@@ -99,9 +97,7 @@ class Training(Section, frozen=True, kw_only=True):
     momentum: Share | None = None
     mu: NotNegative = 0.01
     server_learning_rate: Positive | None = None
-    server_momentum: # Two of these are a list, since msgspec 0.23 crashes on a union of a bounded number and a tuple.
-Side = Annotated[int, Meta(ge=4, le=4096)]
-Share = 0.9
+    server_momentum: Share = 0.9
     patience: Count | None = None
     evaluate_every: Count | None = None
     device: Annotated[str, Meta(pattern=r"^(auto|cpu|cuda(:\d{1,3})?)\Z")] = "auto"
