@@ -62,7 +62,7 @@ def test_the_fingerprint_covers_settings_and_code_but_no_path(load, tmp_path):
         (PLAIN + "[training]\nrounds = 0", "'training.rounds' has a wrong value"),
         (PLAIN + "[training]\nlearning_rate = nan", "'training.learning_rate' has a wrong value"),
         (PLAIN + "[model]\nl2 = 'none'", "'auto' or a number"),
-        (PLAIN + "[model]\nname = 'mpl'", "Choose linear, mlp or file.py:function"),
+        (PLAIN + "[model]\nname = 'mpl'", "Choose linear, mlp, cnn, resnet or file.py:function"),
         (PLAIN + "[model]\nname = 'gone.py:build'", "gone.py: Cannot read the study's code"),
         (PLAIN + "A = 'd.csv'", "same name"),
         (PLAIN + "d = 5", "'sites.d' must name a file"),

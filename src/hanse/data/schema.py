@@ -94,6 +94,7 @@ class Schema(Struct, frozen=True):
     exact_fit_hazard: str | None = None  # Why its Hessians would expose people or a site.
     tensor_shape: list[int] | None = None  # Of one row, when sites bring tensors rather than a table.
     tensor_dtype: str = "float32"
+    image_size: tuple[int, int] | None = None  # Before any crop, when the tensors are made from image files.
 
     @property
     def input_names(self) -> list[str]:

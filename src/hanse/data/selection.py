@@ -47,13 +47,15 @@ def declared_labels(name: str, data: Data) -> list[str] | None:
 
 def role_columns(data: Data) -> list[str]:
     """The columns that have a job other than being a feature."""
-    return [name for name in (data.target, data.event, data.subject, data.split) if name]
+    return [name for name in (data.target, data.event, data.subject, data.split, data.image) if name]
 
 
 def is_offered(name: str, settings: Settings) -> bool:
     """Whether the study lets a column be a feature, or has it as its target."""
     data = settings.data
-    if _key(name) in {_key(role) for role in (*role_columns(data), settings.simulation.site_column or "")}:
+    if data.image or _key(name) in {
+        _key(role) for role in (*role_columns(data), settings.simulation.site_column or "")
+    }:
         return _key(name) == _key(data.target)
     return matches_any(name, ["*"] if data.features is None else data.features) and not matches_any(name, data.ignore)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from hanse.arrays import Array, Integers
 from hanse.errors import InputError
+from hanse.seeds import derive_seed
 from hanse.study.code import running_users_code
 
 
@@ -47,14 +48,16 @@ def join_inputs(parts: Sequence[Array | Tensors]) -> Array | Tensors:
         return np.concatenate([part[:] for part in parts])
     starts = np.cumsum([0, *map(len, parts)])
 
-    def fetch(rows: Integers) -> Array:
+    def fetch(rows: Integers, seed: int | None = None) -> Array:
         batch = np.empty((len(rows), *first.row_shape), first.dtype)
         owners = np.searchsorted(starts, rows, side="right") - 1
-        for owner in np.unique(owners):
-            batch[owners == owner] = parts[owner][rows[owners == owner] - starts[owner]]
+        for owner in np.unique(owners).tolist():
+            part, own = parts[owner], rows[owners == owner] - starts[owner]
+            batch[owners == owner] = part[own] if seed is None else for_training(part, own, derive_seed(seed, owner))
         return batch
 
-    return Tensors(fetch, np.arange(starts[-1]), first.row_shape, first.dtype)
+    augmented = None if first.augmented is None else fetch
+    return Tensors(fetch, np.arange(starts[-1]), first.row_shape, first.dtype, augmented=augmented)
 
 
 def as_array(values: Any) -> Array:

@@ -17,6 +17,7 @@ from hanse.data.tables import Table, is_frame, read_table
 from hanse.data.tensors import Tensors, as_array
 from hanse.errors import InputError, did_you_mean, listed, located
 from hanse.models.card import Card
+from hanse.models.image_inputs import image_inputs
 from hanse.models.predictions import Predictions
 from hanse.models.tasks import task_for
 from hanse.names import label_key, name_key
@@ -28,6 +29,9 @@ Outputs = Callable[[Array | Tensors, Floats | None], Floats]
 
 def predict(source: Any, card: Card, outputs: Outputs, site: str | None, options: FileOptions) -> Predictions:
     schema, task = card.schema, task_for(card.schema.target)
+    if schema.image_size is not None:
+        images, table, files = image_inputs(source, card, options)
+        return Predictions(task.predictions(outputs(images, None)) | files, list(table.notes), table)
     if schema.tensor_shape is not None:
         return Predictions(task.predictions(outputs(_tensor_inputs(source, schema), None)), [], None)
     sample = Sample(_read(source, schema, card.data, options), card.data)

@@ -39,7 +39,7 @@ class TrainedModel:
     own_model: OwnCode | None = field(default=None, repr=False)
 
     def predict(self, data: Any, site: str | None = None, **file_options: str | None) -> Predictions:
-        """For a file, a data frame or a tensor of inputs. A file may have a `sheet`, `decimal` or `encoding`."""
+        """For a file, a data frame, a tensor or a folder of images. A file takes `sheet`, `decimal` or `encoding`."""
         return predict(data, self.card, self._outputs, site, convert(file_options, FileOptions))
 
     @property

@@ -71,6 +71,7 @@ def _doubts(guesses: Guesses, wishes: Wishes, file_count: int) -> list[str]:
     doubts = {
         f"'{wishes.target}' is taken as several classes. If it is a quantity, or means yes above some value, "
         "change 'task' or set 'positive'.": guesses.task_is_doubtful and not (wishes.positive or wishes.event),
+        f"'{guesses.image}' is taken to hold images, so no other column is a feature.": guesses.image,
         f"Ignored as identifiers, free text or dates: {listed(guesses.ignore)}.": guesses.ignore,
         f"Values of '{guesses.subject}' repeat, so it is taken to say whose each row is.": guesses.subject,
         f"Taken as quantities, but they may be codes: {listed(guesses.codes)}. See 'categorical'.": guesses.codes,

@@ -12,6 +12,7 @@ import numpy as np
 from hanse.arrays import Floats
 from hanse.data.cohort import SPLIT_WORDS
 from hanse.data.identifiers import Content, content_of, likely_code_for_missing, observed
+from hanse.data.images.listing import holds_images
 from hanse.data.tables import Column, Table
 from hanse.errors import InputError
 from hanse.names import name_key
@@ -28,6 +29,7 @@ class Guesses:
     site_column: str | None = None
     split: str | None = None
     subject: str | None = None
+    image: str | None = None
     ignore: list[str] = field(default_factory=list)
     codes: list[str] = field(default_factory=list)  # Numeric columns that may be categories.
     missing: dict[str, list[int]] = field(default_factory=dict)
@@ -41,6 +43,9 @@ def guess(tables: Sequence[Table], target: str, taken: Sequence[str]) -> Guesses
         names.pop(key, None)
     for key, name in names.items():
         try:
+            if guesses.image is None and all(table.has(name) and holds_images(table.cells(name)) for table in tables):
+                guesses.image = name
+                continue
             columns = [table.column(name) for table in tables if table.has(name)]
             if len(tables) == 1 and guesses.site_column is None and _SITE_NAME.fullmatch(key):
                 guesses.site_column = name

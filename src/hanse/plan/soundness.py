@@ -2,16 +2,20 @@
 
 from msgspec.structs import asdict
 
+from hanse.data.images.reading import check_model_takes_images
 from hanse.data.schema import FEWEST_SITES
 from hanse.errors import InputError
 from hanse.names import label_key, name_key
 from hanse.study.settings import Condition, Data, Model, Settings, Training
+
+RESNET_DEPTHS = (8, 14, 18, 20, 26, 32, 34, 38, 44, 50)
 
 
 def check_settings(settings: Settings) -> None:
     model, training = settings.model, settings.training
     _check_data(settings.data)
     _check_training(training)
+    _check_images(settings)
     obstacle = obstacle_to_exact_fit(settings)
     if training.algorithm == "newton" and obstacle:
         raise InputError(f"'newton' cannot be used with {obstacle}. Set 'training.algorithm' to \"fedavg\".")
@@ -58,6 +62,7 @@ def idle_settings(settings: Settings, algorithm: str) -> list[str]:
         for key, default in asdict(Training(algorithm=training.algorithm)).items()
     }
     idle["model.hidden"] = model.name != "mlp" and model.hidden != Model().hidden
+    idle["model.depth"] = model.name != "resnet" and model.depth is not None
     idle["data.scale"] = model.name == "linear" and not settings.data.scale
     return [key for key, is_idle in idle.items() if is_idle]
 
@@ -89,6 +94,22 @@ def _check_data(data: Data) -> None:
     for name, labels in data.categorical.items() if isinstance(data.categorical, dict) else ():
         faults[f"'data.categorical' lists a label of '{name}' twice."] = len(set(map(label_key, labels))) < len(labels)
     _refuse_first(faults)
+
+
+def _check_images(settings: Settings) -> None:
+    data, model = settings.data, settings.model
+    if model.name == "resnet" and model.depth not in (None, *RESNET_DEPTHS):
+        raise InputError(f"'model.depth' must be one of {', '.join(map(str, RESNET_DEPTHS))}.")
+    if data.image is None:
+        return
+    check_model_takes_images(settings)
+    others = {name_key(name) for name in (data.target, data.event, data.subject, data.split) if name}
+    _refuse_first(
+        {
+            "'data.image' names a column that the study gives another job.": name_key(data.image) in others,
+            "With images, other columns are not features. Remove 'data.features'.": bool(data.features),
+        }
+    )
 
 
 def _check_training(training: Training) -> None:

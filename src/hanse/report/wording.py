@@ -12,6 +12,7 @@ _LINEAR_MODELS = {
     "count": "Poisson regression",
     "survival": "Cox proportional hazards model",
 }
+_NETWORKS = {"mlp": "neural network", "cnn": "convolutional neural network", "resnet": "residual neural network"}
 _ALGORITHMS = {
     "newton": "An exact fit by Newton's method. In each round the sites' gradients and Hessians are added up, "
     "so the result does not depend on any learning rate.",
@@ -28,9 +29,10 @@ _ALGORITHMS = {
 def summary(record: Record) -> str:
     counts = [site.counts for site in record.sites.values()]
     train, test = sum(own.train for own in counts), sum(own.test for own in counts)
-    tested = f"It was tested on {counted(test, 'other row')}." if test else "No rows were held out to test it."
+    row = "row" if record.schema.image_size is None else "image"
+    tested = f"It was tested on {counted(test, f'other {row}')}." if test else "No rows were held out to test it."
     return (
-        f"A {model_name(record)} was trained to predict {_aim(record)}, on {counted(train, 'row')} at "
+        f"A {model_name(record)} was trained to predict {_aim(record)}, on {counted(train, row)} at "
         f"{counted(len(counts), 'site')}. {tested} {_positive_class(record)}"
     ).strip()
 
@@ -39,7 +41,7 @@ def model_name(record: Record) -> str:
     target, name = record.schema.target, record.settings.model.name
     if name == "linear":
         return "multinomial " * (len(target.classes) > 2) + _LINEAR_MODELS[target.task]
-    return "neural network" if name == "mlp" else "model of the study's own"
+    return _NETWORKS.get(name, "model of the study's own")
 
 
 def algorithm(record: Record) -> str:

@@ -15,7 +15,7 @@ _AS_FOUND = FileOptions()
 
 @dataclass(frozen=True)
 class Source:
-    file: Any  # A path or, in Python, a data frame, a pair of tensors or a Dataset.
+    file: Any  # The path of a table or a folder or, in Python, a data frame, a pair of tensors or a Dataset.
     test_file: Any = None
     options: FileOptions = _AS_FOUND
 

@@ -15,7 +15,8 @@ from hanse.study.parsing import SOURCE_KEYS, convert, parse_assignment, read_tom
 from hanse.study.settings import Settings
 from hanse.study.source import Source
 
-BUILT_IN_MODELS = ("linear", "mlp")
+IMAGE_MODELS = ("cnn", "resnet")
+BUILT_IN_MODELS = ("linear", "mlp", *IMAGE_MODELS)
 MOST_NAME_LENGTH = 100
 FROM_PYTHON = "(given in Python)"
 

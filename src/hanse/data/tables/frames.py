@@ -64,6 +64,18 @@ def _series(name: str, cells: Any) -> pl.Series:
         return pl.Series(np.array(cells))
     if hasattr(cells, "isna"):
         cells = np.where(cells.isna(), None, cells.to_numpy(dtype=object))
-    if any(issubclass(kind, list | tuple | dict | set | bytes | np.ndarray) for kind in set(map(type, cells))):
+    kinds = set(map(type, cells))
+    if kinds & {bytes, dict} and (images := _image_records(cells)) is not None:
+        return images
+    if any(issubclass(kind, list | tuple | dict | set | bytes | np.ndarray) for kind in kinds):
         return pl.Series([[0]] * len(cells))  # refused as nested if it is ever asked for
     return pl.Series([cell_text(cell) for cell in cells], dtype=pl.String)
+
+
+def _image_records(cells: Any) -> pl.Series | None:
+    """Bytes, and records of bytes and a path, are how tables hold images."""
+    records = [cell if isinstance(cell, dict) else {"bytes": cell} for cell in cells]
+    contents, paths = ([record.get(key) for record in records] for key in ("bytes", "path"))
+    if {*map(type, contents)} - {bytes, type(None)} or {*map(type, paths)} - {str, type(None)}:
+        return None
+    return pl.DataFrame({"bytes": contents, "path": paths}, {"bytes": pl.Binary, "path": pl.String}).to_struct()

@@ -69,6 +69,11 @@ class Table:
                 self._parsed[key] = parse(self.names[index], self._cells[index], self._marks, missing)
         return Column(self.names[index], self.origin, self._parsed[key], self._rows, self.row_numbers)
 
+    def cells(self, name: str) -> pl.Series:
+        """As they were read, for a column of bytes or records."""
+        cells = self._cells[self._place(name)]
+        return cells if isinstance(self._rows, slice) else cells.gather(self._rows)
+
     def _place(self, name: str) -> int:
         places = self._places.get(name_key(name), [])
         if not places:

@@ -16,9 +16,9 @@ from hanse.federation.holdings import Holdings, Prepared
 from hanse.federation.messages import Notice
 from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
-from hanse.federation.survey.columns import Introduce, candidate_columns, tensor_form
+from hanse.federation.survey.columns import Introduce, candidate_columns, columns_beside_images, image_size, tensor_form
 from hanse.federation.survey.features import agree_on_features
-from hanse.federation.survey.findings import Findings
+from hanse.federation.survey.findings import BESIDE_IMAGES, Findings
 from hanse.federation.survey.target import agree_on_target
 from hanse.study.settings import Settings
 
@@ -45,12 +45,14 @@ class AdoptSchema(Notice[None], frozen=True):
 def survey(sites: Sites, settings: Settings) -> Program[Survey]:
     findings = Findings()
     introductions = yield from sites.tell(Introduce())
-    form = tensor_form(introductions)
+    size, form = image_size(introductions), tensor_form(introductions)
+    if size:
+        findings.leave_out(columns_beside_images(introductions, settings), BESIDE_IMAGES)
     columns = [] if form else candidate_columns(introductions, settings, findings)
     target = yield from agree_on_target(sites, settings, form is not None, findings)
     rows = sum(sites.rows("train").values())
     if form:
-        schema = Schema(target, [], rows, tensor_shape=form[0], tensor_dtype=form[1])
+        schema = Schema(target, [], rows, tensor_shape=form[0], tensor_dtype=form[1], image_size=size)
     else:
         schema = Schema(target, (yield from agree_on_features(sites, settings, columns, findings)), rows)
         schema = replace(schema, exact_fit_hazard=findings.exact_fit_hazard or _too_wide(schema, sites))

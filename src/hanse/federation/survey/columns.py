@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from hanse.data.selection import is_pattern, matches, matches_any, role_columns
+from hanse.data.selection import is_pattern, is_used, matches, matches_any, role_columns
 from hanse.errors import InputError, did_you_mean, listed
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Notice
@@ -19,6 +19,7 @@ TensorForm = tuple[list[int], str]
 class Introduction(Struct, frozen=True):
     columns: list[str]
     tensor_form: TensorForm | None
+    image_size: tuple[int, int] | None = None
 
 
 class Introduce(Notice[Introduction], frozen=True):
@@ -32,7 +33,22 @@ class Introduce(Notice[Introduction], frozen=True):
         columns = [name for name in sample.table.names if matches_any(name, wanted)]
         tensors = sample.tensors
         form = None if tensors is None else (list(tensors.row_shape), tensors.dtype)
-        return Introduction(columns, form)
+        return Introduction(columns, form, sample.images.size if sample.images else None)
+
+
+def image_size(introductions: dict[str, Introduction]) -> tuple[int, int] | None:
+    (first_site, first), *others = ((site, told.image_size) for site, told in introductions.items())
+    for site, size in others:
+        if size != first:
+            own, usual = (f"images of {s[0]} x {s[1]} pixels" if s else "no image files" for s in (size, first))
+            advice = " Set 'data.image_size'." if size and first else ""
+            raise InputError(f"It has {own}, but site {first_site} has {usual}.{advice}", site=site)
+    return first
+
+
+def columns_beside_images(introductions: dict[str, Introduction], settings: Settings) -> list[str]:
+    names = dict.fromkeys(name for told in introductions.values() for name in told.columns)
+    return [name for name in names if not is_used(name, settings) and not matches_any(name, settings.data.ignore)]
 
 
 def tensor_form(introductions: dict[str, Introduction]) -> TensorForm | None:

@@ -8,6 +8,7 @@ from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import listed
 
 NOT_SHARED = "most sites have no such column"
+BESIDE_IMAGES = "with images, other columns are not features"
 EMPTY = f"fewer than {FEWEST_SUBJECTS} people have a value"
 ONE_SITE = "only one site has values, so its sums would be that site's own"
 DATES = "dates are not used. Give a number in their place, such as an age"

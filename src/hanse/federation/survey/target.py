@@ -22,6 +22,7 @@ from hanse.federation.survey.rows import learn_counts
 from hanse.names import label_text, name_key
 from hanse.secure.encoding import Field, Fields, Kind
 from hanse.study.settings import Data, Settings, Task
+from hanse.study.study import IMAGE_MODELS
 
 MOST_LIKELY_CLASSES = 20  # More distinct whole numbers than this are taken as a quantity.
 MOST_CLASSES = 1000
@@ -129,7 +130,7 @@ def agree_on_target(sites: Sites, settings: Settings, from_tensors: bool, findin
     if deviation <= 1e-14 * abs(mean):
         raise InputError(f"The target '{data.target}' is the same in every training row.")
     # A user's own loss, or own model on tensors, expects the targets as they were given.
-    as_given = settings.model.loss is not None or (from_tensors and settings.model.name != "mlp")
+    as_given = settings.model.loss is not None or (from_tensors and settings.model.name not in ("mlp", *IMAGE_MODELS))
     if task == "count" or as_given:
         return Target(data.target, task, mean=mean)
     return Target(data.target, task, mean=mean, center=mean, scale=deviation)

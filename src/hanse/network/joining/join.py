@@ -62,7 +62,7 @@ def join(how: Joining, operator: Operator) -> Record | None:
     """None if the run that this folder took part in had already ended."""
     invitation = read_invitation(how.invitation)
     for path in filter(None, (how.source.file, how.source.test_file)):
-        if not path.is_file():
+        if not (path.is_file() or path.is_dir()):
             raise InputError("The file does not exist.", site=invitation.site, file=str(path))
     standing_limits = how.identity_folder / LIMITS_FILE
     limits = read_limits(how.limits or standing_limits) if how.limits or standing_limits.exists() else Limits()
@@ -134,7 +134,9 @@ def _prepare(
     name, sites, run = identity.site, announcement.sites, announcement.run
     plan = plan_for(announcement, name)
     limits.check_study(plan, len(sites))
-    data_digest, holdings = digest_of(how.source.file, how.source.test_file), read_holdings(plan, name, how.source)
+    holdings = read_holdings(plan, name, how.source)
+    linked = dict.fromkeys(path for part in holdings.cohort if part.images for path in part.images.linked_files)
+    data_digest = digest_of(how.source.file, how.source.test_file, linked=list(linked))
     columns = holdings.cohort.train.table.names
     limits.check_columns(plan, columns)
 

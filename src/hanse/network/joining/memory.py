@@ -1,12 +1,15 @@
 """What a site keeps of a run, so that the same command goes on after a crash."""
 
 import hashlib
+import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from hanse.arrays import Named
+from hanse.data.images.listing import in_folder
 from hanse.errors import InputError
 from hanse.federation.requests import Pin
 from hanse.federation.site import Site
@@ -59,9 +62,21 @@ class Memory:
         self.note(pin=site.pin, data=data)
 
 
-def digest_of(*paths: Path | None) -> str:
-    digests = []
-    for path in filter(None, paths):
-        with path.open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return " ".join(digests)
+def digest_of(*paths: Path | None, linked: Sequence[Path] = ()) -> str:
+    """Of tables or folders of images, and of the image files that the tables name."""
+    digests = [_of_folder(path) if path.is_dir() else _of_file(path) for path in filter(None, paths)]
+    return " ".join([*digests, _of_texts(map(_of_file, linked))] if linked else digests)
+
+
+def _of_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _of_folder(folder: Path) -> str:
+    """Names count, since they give the labels and the order."""
+    return _of_texts(f"{path.relative_to(folder).as_posix()}\0{_of_file(path)}" for path in in_folder(folder)[0])
+
+
+def _of_texts(texts: Iterable[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()

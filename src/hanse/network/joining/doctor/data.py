@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from hanse.data.identifiers import Content, content_of
+from hanse.data.images.listing import class_labels, in_folder
 from hanse.data.selection import is_named, is_offered, matches, matches_any
 from hanse.data.tables import Reading, read_table
-from hanse.errors import HanseError, InputError, listed
+from hanse.errors import HanseError, InputError, listed, located
 from hanse.federation.holdings import Holdings
 from hanse.federation.survey.columns import Introduce
 from hanse.federation.survey.target import CheckTargetValues
@@ -43,6 +44,11 @@ def check_data(source: Source | None, site: str, identity: Path | None, announce
 
 
 def _check_alone(source: Source) -> Finding:
+    if source.file.is_dir():
+        with located(file=str(source.file)):
+            labels = class_labels(source.file, in_folder(source.file)[0])
+        found = f"{counted(len(labels), 'image file')} in {counted(len(set(labels)), 'class folder')}"
+        return Finding("ok", f"The folder has {found}. They are not decoded or checked against the study.")
     options = source.options
     try:
         table = read_table(

@@ -1,7 +1,6 @@
-"""The built-in models, made of plain torch layers so that they load without Hanse."""
+"""The models for tables, made of plain torch layers so that they load without Hanse."""
 
 import itertools
-from collections.abc import Callable
 
 from torch import nn
 
@@ -23,6 +22,3 @@ def mlp(schema: Schema, model: Model) -> nn.Module:
     for inputs, outputs in itertools.pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers, nn.Linear(widths[-1], task_for(schema.target).outputs))
-
-
-ARCHITECTURES: dict[str, Callable[[Schema, Model], nn.Module]] = {"linear": linear, "mlp": mlp}
