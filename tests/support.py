@@ -13,13 +13,13 @@ import pytest
 
 import hanse
 from hanse.federation.coordinator import coordinate
-from hanse.federation.remote import RemoteSites
+from hanse.federation.remote import Past, RemoteSites
+from hanse.federation.requests import Call, Collect
 from hanse.federation.site import Site
 from hanse.federation.survey import survey
 from hanse.plan.plan import Plan
 from hanse.secure.interface import Collector
-from hanse.simulation.driver import drive
-from hanse.simulation.simulate import make_sites
+from hanse.simulation.engine import load_holdings
 
 DATA = Path(os.environ.get("HANSE_DATA") or Path(__file__).parents[2] / "shared" / "data")
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="the public data sets are not here: set HANSE_DATA")
@@ -122,15 +122,33 @@ def watch(study, monkeypatch):
         patch.setattr(Site, "contribute", recorded_contribution)
         patch.setattr(Collector, "open", recorded_opening)
         plan, sites = plan_and_sites(study)
-        return drive(coordinate(plan, RemoteSites(list(sites), plan.scheme)), sites, lambda done: None), traffic
+        return drive(coordinate(plan, RemoteSites(list(sites), plan.scheme, Past(), False)), sites), traffic
 
 
 def plan_and_sites(study):
     plan = Plan(study)
-    return plan, make_sites(plan)
+    holdings = load_holdings(plan, lambda step: None)
+    return plan, {own.name: Site(own, plan.scheme, [site.name for site in holdings]) for own in holdings}
+
+
+def drive(program, sites):
+    """Each message goes to each site in turn, as it would over a network."""
+    outcome = None
+    while True:
+        try:
+            request, outcome = program.send(outcome), None
+        except StopIteration as finished:
+            return finished.value
+        if isinstance(request, Call):
+            outcome = {name: sites[name].reply(request.message) for name in request.sites}
+        elif isinstance(request, Collect):
+            offers = request.request.offers
+            outcome = {
+                name: request.collector.add_for([name], sites[name].contribute(request.request)) for name in offers
+            }
 
 
 def surveyed(study):
     """The sites once they have agreed on the features, and the schema."""
     plan, sites = plan_and_sites(study)
-    return sites, drive(survey(RemoteSites(list(sites), plan.scheme), plan.settings), sites, print).schema
+    return sites, drive(survey(RemoteSites(list(sites), plan.scheme, Past(), False), plan.settings), sites).schema

@@ -23,6 +23,10 @@ class HanseError(Exception):
         self.file = file
         self.evidence = evidence
 
+    def __reduce__(self) -> tuple[type["HanseError"], tuple[str], dict[str, object]]:
+        """So that a worker process can pass it on whole."""
+        return type(self), (self.cause,), vars(self)
+
     def __str__(self) -> str:
         place = ", ".join(filter(None, [self.site and f"site {self.site}", self.file]))
         return (f"{place}: " if place else "") + self.cause + (f" ({self.evidence})" if self.evidence else "")

@@ -55,7 +55,7 @@ class Faulty:
     def outcome(self):
         while True:
             self.past = Past(self.past.starts + 1, deque(self.steps), self._snapshot(), self.past.pin)
-            self.remote = RemoteSites(list(self.sites), self.plan.scheme, self.past)
+            self.remote = RemoteSites(list(self.sites), self.plan.scheme, self.past, may_drop_out=True)
             program, reply = coordinate(self.plan, self.remote), None
             try:
                 while True:
@@ -234,7 +234,8 @@ def test_a_site_with_a_bad_update_is_named_and_left_out(aggregation, spoil, monk
         return done
 
     monkeypatch.setattr(Trainer, "train", spoilt)
-    result = run(TABLE, training={"algorithm": "fedavg", "rounds": 5}, security={"aggregation": aggregation})
+    spoilt_study = study(TABLE, training={"algorithm": "fedavg", "rounds": 5}, security={"aggregation": aggregation})
+    result = hanse.simulate(spoilt_study, batched=False)
     assert result.notes[-1].startswith("Site s2 was left out of 5 rounds. 'change of weight'")
     assert result.sites["s2"]["weight"] == 0 and result.metrics["auc"] > 0.6
 

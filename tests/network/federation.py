@@ -125,5 +125,5 @@ class Federation:
         return (self.folder / name / "model" / "model.safetensors").read_bytes()
 
     def simulated_weights(self):
-        result = hanse.simulate(self.study.changed({"simulation.baselines": False}))
+        result = hanse.simulate(self.study.changed({"simulation.baselines": False}), batched=False)
         return weights_file(result.model)

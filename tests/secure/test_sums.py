@@ -1,4 +1,5 @@
 import math
+import os
 from fractions import Fraction
 
 import numpy as np
@@ -11,12 +12,13 @@ from hanse.secure import union
 from hanse.secure.encoding import Answer, Encoded, Field, Kind, Layout, NotFiniteError
 from hanse.secure.interface import Collector, Scheme, Sealed
 from hanse.secure.masks import MASKED, PairwiseMasks
+from hanse.secure.members import Members, reach
 from hanse.secure.streams import BLOCK_BYTES
 from hanse.secure.unmasked import UNMASKED
 
 
 def agreed(scheme, count):
-    sealers = {f"site-{n}": scheme.sealer(f"site-{n}") for n in range(count)}
+    sealers = {f"site-{n}": scheme.sealer(f"site-{n}", os.urandom(32)) for n in range(count)}
     return sealers, {name: sealer.offer for name, sealer in sealers.items()}
 
 
@@ -28,7 +30,7 @@ def secure_sum(scheme, kind, parts, order=None):
         layout = Layout(fields, exponents, len(names))
         collector = Collector(scheme, layout, names)
         for place in order or range(len(names)):
-            seal = sealers[names[place]].begin(attempt, offers, False)
+            seal = sealers[names[place]].begin(attempt, Members(offers), False)
             for index, block in enumerate(Sealed(scheme, layout, Answer(fields, {"x": parts[place]}), seal)):
                 collector.add(names[place], index, block)
         totals, exponents = collector.open()
@@ -113,7 +115,7 @@ def test_many_blocks_in_any_order_of_arrival():
 def test_a_masked_message_is_uniform_and_no_mask_repeats(kind, length):
     (sealers, offers), fields = agreed(MASKED, 3), {"x": Field(kind, (length,))}
     layout, zeros = Layout(fields, {"x": 0}, 3), Answer(fields, {"x": np.zeros(length, int)})
-    seals = [sealers["site-0"].begin(number, offers, False) for number in (1, 2)]
+    seals = [sealers["site-0"].begin(number, Members(offers), False) for number in (1, 2)]
     sent = [bytes(block) for seal in seals for block in Sealed(MASKED, layout, zeros, seal)]
     assert max(map(len, sent)) <= BLOCK_BYTES and len(sent) >= 6
     assert len({block[:32] for block in sent}) == len(sent)
@@ -123,7 +125,7 @@ def test_a_masked_message_is_uniform_and_no_mask_repeats(kind, length):
 
 def test_a_message_sent_again_is_the_same_bytes_even_its_flags_and_noise():
     (sealers, offers), fields = agreed(MASKED, 3), {"x": Field(Kind.SCALED, (40_000,))}
-    answer, seal = Answer(fields, {"x": np.full(40_000, 5.0)}), sealers["site-0"].begin(1, offers, True)
+    answer, seal = Answer(fields, {"x": np.full(40_000, 5.0)}), sealers["site-0"].begin(1, Members(offers), True)
     sealed = Sealed(MASKED, Layout(fields, {"x": 0}, 3), answer, seal)
     first = [bytes(block) for block in sealed]
     assert [bytes(block) for block in sealed] == first and [bytes(b) for b in sealed.blocks_from(1)] == first[1:]
@@ -132,7 +134,7 @@ def test_a_message_sent_again_is_the_same_bytes_even_its_flags_and_noise():
 def test_a_site_never_masks_twice_under_one_number_or_alone():
     sealers, offers = agreed(MASKED, 3)
     site = sealers["site-0"]
-    site.begin(5, offers, False)
+    site.begin(5, Members(offers), False)
     for number, members in (
         (5, offers),
         (4, offers),
@@ -140,13 +142,13 @@ def test_a_site_never_masks_twice_under_one_number_or_alone():
         (6, {**offers, "site-0": bytes(32)}),
     ):
         with pytest.raises(ProtocolError):
-            site.begin(number, members, False)
+            site.begin(number, Members(members), False)
 
 
 def test_a_weak_key_is_refused():
-    site = PairwiseMasks("a")
+    site = PairwiseMasks("a", os.urandom(32))
     with pytest.raises(ProtocolError, match="site b"):
-        site.begin(1, {"a": site.offer, "b": bytes(32)}, False)
+        site.begin(1, Members({"a": site.offer, "b": bytes(32)}), False)
 
 
 def test_a_sum_opens_only_when_it_is_whole_and_counts_a_block_once():
@@ -168,19 +170,19 @@ def test_a_locked_sum_opens_with_the_keys_of_all_but_one_site(silent, opens):
     (sealers, offers), fields = agreed(MASKED, 4), {"x": Field(Kind.COUNT, (3,))}
     layout, collectors = Layout(fields, {}, 4), [Collector(MASKED, Layout(fields, {}, 4), offers) for _ in range(2)]
     for name, sealer in sealers.items():
-        [block] = Sealed(MASKED, layout, Answer(fields, {"x": np.arange(3)}), sealer.begin(7, offers, True))
+        [block] = Sealed(MASKED, layout, Answer(fields, {"x": np.arange(3)}), sealer.begin(7, Members(offers), True))
         for collector in collectors:
             collector.add(name, 0, block)
     assert np.abs(collectors[0].open().totals["x"]).min() > 1000
-    unlock = MASKED.unlock(7, list(offers), {name: sealers[name].key(7) for name in list(offers)[silent:]})
+    unlock = MASKED.unlock(7, Members(offers), {name: sealers[name].key(7) for name in list(offers)[silent:]})
     assert (unlock is not None) == opens
     assert not opens or collectors[1].open(unlock).totals["x"].tolist() == [0, 4, 8]
 
 
 def test_an_attempt_that_was_given_up_can_never_be_unlocked():
     sealers, offers = agreed(MASKED, 4)
-    sealers["site-0"].begin(1, offers, True)
-    sealers["site-0"].begin(2, dict(list(offers.items())[:3]), True)
+    sealers["site-0"].begin(1, Members(offers), True)
+    sealers["site-0"].begin(2, Members(dict(list(offers.items())[:3])), True)
     with pytest.raises(ProtocolError, match="latest attempt"):
         sealers["site-0"].key(1)
 
@@ -208,3 +210,20 @@ def test_a_union_does_not_show_how_many_sites_hold_an_item():
 
     for holders in (1, 5):
         assert abs(weights(holders).std() - 3**-0.5) < 0.08  # Uniform from -1 to 1, either way.
+
+
+@pytest.mark.parametrize("sites", [65, 300])
+def test_many_sites_mask_with_a_few_neighbours_and_the_masks_still_cancel(sites):
+    members = Members(agreed(MASKED, sites)[1])
+    graph = {site: set(members.neighbours(site)) for site in members.names}
+    assert {len(own) for own in graph.values()} == {2 * reach(sites)} and 2 * reach(sites) < 40
+    assert all(site in graph[other] for site, own in graph.items() for other in own)
+    assert graph["site-0"] != set(Members(agreed(MASKED, sites)[1]).neighbours("site-0"))
+    assert secure_sum(MASKED, Kind.COUNT, np.arange(sites)[:, None])[0].tolist() == [sites * (sites - 1) // 2]
+
+
+@pytest.mark.parametrize("sites", [65, 1000, 100_000])
+def test_the_stated_chance_that_a_third_of_the_sites_cut_the_circle(sites):
+    side, colluding = reach(sites), sites // 3
+    both_runs_collude = math.prod(Fraction(max(colluding - n, 0), sites - n) for n in range(2 * side))
+    assert math.comb(sites, 2) * both_runs_collude < Fraction(1, 2**40)

@@ -32,7 +32,7 @@ class Attendance:
     def insist_on(self, sites: Sequence[str]) -> None:
         self._wanted, self._quorum = list(sites), len(sites)
         self._to_ask = [site for site in sites if site not in self.offers]
-        self.offers = {site: offer for site, offer in self.offers.items() if site in sites}
+        self.offers = {site: self.offers[site] for site in sites if site in self.offers}
 
     def assemble(self) -> Program[None]:
         """Until a quorum is ready."""

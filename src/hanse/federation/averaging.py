@@ -89,7 +89,11 @@ class Averaging:
         if training.patience:
             progress = yield from self._validated(sites, progress)
         # Scoring takes every site, so by default it comes as often as each site takes part.
-        every = training.evaluate_every or math.ceil(len(sites.names) / (self.settings.federation.sites_per_round or math.inf)) or 1
+        every = (
+            training.evaluate_every
+            or math.ceil(len(sites.names) / (self.settings.federation.sites_per_round or math.inf))
+            or 1
+        )
         is_due = self._is_last(progress) or progress.round % every == 0
         weights = progress.server.weights if is_due and not progress.missing else None
         yield from after_round(RoundDone(progress.round, training.rounds, {}, progress.missing), weights)

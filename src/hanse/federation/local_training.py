@@ -85,7 +85,11 @@ class Train(Question, frozen=True):
         return self.contribution(site, site.learner(GradientLearner).trainer.train(self.job(site)))
 
     def job(self, site: Holdings) -> Job:
-        learner, own = site.learner(GradientLearner), self._own_control(site)
+        return self.fresh_job(site, self._own_control(site))
+
+    def fresh_job(self, site: Holdings, own: Named | None = None) -> Job:
+        """Without `own`, as if the site had not trained before."""
+        learner, own = site.learner(GradientLearner), own or {}
         return Job(
             site.prepared.rows.train,
             self.weights,

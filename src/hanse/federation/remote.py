@@ -16,6 +16,7 @@ from hanse.federation.requests import Call, Collect, Pin, Program, Snapshot, Ste
 from hanse.federation.sites import Gathered, Sites
 from hanse.secure.encoding import Layout
 from hanse.secure.interface import Collector, Scheme
+from hanse.secure.members import Members
 
 MOST_SCALE_ATTEMPTS = 30
 NUMBERS_PER_START = 1 << 40
@@ -34,14 +35,14 @@ class Past:
 
 
 class RemoteSites(Sites):
-    """Without a `past`, sites cannot drop out and nothing is stored, as in a simulation."""
+    """Unless sites `may_drop_out`, sums need no locks and only snapshots are offered for storing."""
 
-    def __init__(self, names: Sequence[str], scheme: Scheme, past: Past | None = None) -> None:
+    def __init__(self, names: Sequence[str], scheme: Scheme, past: Past, may_drop_out: bool) -> None:
         self.names = list(names)
         self.counts = {}
         self.fewest_sites = min(FEWEST_SITES, len(names))
         self.standing: list[Notice[Any]] = []
-        self._scheme, self._is_fallible, self._past = scheme, past is not None, past or Past()
+        self._scheme, self._is_fallible, self._past = scheme, may_drop_out, past
         self._last_number = self._past.starts * NUMBERS_PER_START  # So no number is used twice.
         self._exponents: dict[str, dict[str, int]] = {}  # Scales that fitted, by kind of question.
         self._in_rounds = False
@@ -88,8 +89,7 @@ class RemoteSites(Sites):
         return resumed
 
     def commit(self, state: object) -> Program[None]:
-        if self._is_fallible:
-            yield Snapshot(state, self._exponents)
+        yield Snapshot(state, self._exponents)
 
     def _retraced(self, kind: str) -> Step | None:
         step = self._past.steps.popleft() if self._past.steps else None
@@ -117,7 +117,7 @@ class RemoteSites(Sites):
             if locked and unlock is not None:
                 yield Pin(question.training_round() or 0, members)
                 replies = yield Call(Unlock(request.number), members, len(members) - 1)
-                unlocking = unlock(request.number, members, attendance.sound(replies))
+                unlocking = unlock(request.number, Members(request.offers), attendance.sound(replies))
                 if unlocking is None:
                     attendance.ask_again()
                     continue

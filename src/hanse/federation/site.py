@@ -1,5 +1,6 @@
 """A site's side of the protocol."""
 
+import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
@@ -9,8 +10,9 @@ from hanse.errors import ProtocolError, located
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import ForgottenError, Message, Notice, Question, Ready, SumRequest, Unlock
 from hanse.federation.requests import Pin
-from hanse.secure.encoding import Answer, Layout
+from hanse.secure.encoding import Answer, Fields, Layout
 from hanse.secure.interface import Key, Scheme, Sealed
+from hanse.secure.members import Members
 
 
 class Notary(Protocol):
@@ -33,8 +35,30 @@ class _Held(NamedTuple):
     answer: Answer
 
 
+class Terms:
+    """What every member works out alike from a sum's request. Simulated sites share them."""
+
+    def __init__(self, request: SumRequest, fields: Fields, notary: Notary | None = None) -> None:
+        self.fields = fields
+        self.members = Members(request.offers, (notary or _InOneProcess()).verified)
+        self.layout = Layout(fields, request.exponents, len(request.offers))
+        self._covers: tuple[Sequence[str], bool] = (), False
+
+    def covers(self, roster: Sequence[str]) -> bool:
+        if self._covers[0] is not roster:
+            self._covers = roster, self.members.names == sorted(roster)
+        return self._covers[1]
+
+
 class Site:
-    def __init__(self, holdings: Holdings, scheme: Scheme, roster: Sequence[str], notary: Notary | None = None) -> None:
+    def __init__(
+        self,
+        holdings: Holdings,
+        scheme: Scheme,
+        roster: Sequence[str],
+        notary: Notary | None = None,
+        secret: bytes | None = None,
+    ) -> None:
         self.holdings = holdings
         self.standing: list[Notice[Any]] = []
         self.pin: Pin | None = None  # The last round that this site unlocked. A driver keeps it across restarts.
@@ -44,8 +68,8 @@ class Site:
         )
         self._origin = holdings.cohort.train.table.origin
         self._scheme, self._roster, self._notary = scheme, roster, notary or _InOneProcess()
-        self._sealer = scheme.sealer(holdings.name)
-        self._offer = self._notary.signed(self._sealer.offer)
+        self._sealer = scheme.sealer(holdings.name, secret or os.urandom(32))
+        self.offer = self._notary.signed(self._sealer.offer)
         self._held: _Held | None = None
         self._sent: tuple[int, Pin] | None = None
 
@@ -53,35 +77,43 @@ class Site:
         with self._located():
             match message:
                 case Question():
-                    self._held = self._sent = None  # Frees the last answer before the next is made.
-                    message.check(self.holdings)
-                    values = message.answer(self.holdings)
-                    self._held = _Held(message.training_round(), Answer(message.fields(), values))
-                    return Ready(self._offer)
+                    self.prepare(message, message.fields())
+                    return Ready(self.offer)
                 case Unlock(number):
                     return self._key(number)
                 case Notice():
                     return self._heed(message)
             raise ProtocolError("This is no message for a site.")
 
-    def contribute(self, request: SumRequest) -> Sealed:
+    def prepare(self, question: Question, fields: Fields) -> None:
         with self._located():
-            if self._held is None or request.offers.get(self.holdings.name) != self._offer:
+            self.forget()  # Frees the last answer before the next is made.
+            question.check(self.holdings)
+            self.hold(question, Answer(fields, question.answer(self.holdings)))
+
+    def hold(self, question: Question, answer: Answer) -> None:
+        self._held = _Held(question.training_round(), answer)
+
+    def forget(self) -> None:
+        self._held = self._sent = None
+
+    def contribute(self, request: SumRequest, terms: Terms | None = None) -> Sealed:
+        with self._located():
+            if self._held is None or request.offers.get(self.holdings.name) != self.offer:
                 raise ForgottenError("The site has restarted since it was asked.")
-            members = sorted(request.offers)
-            self._check_members(members, self._held.round)
-            offers = {site: self._notary.verified(site, signed) for site, signed in request.offers.items()}
-            layout = Layout(self._held.answer.fields, request.exponents, len(members))
-            seal = self._sealer.begin(request.number, offers, request.locked)
+            terms = terms or Terms(request, self._held.answer.fields, self._notary)
+            self._check_members(terms, self._held.round)
+            seal, members = self._sealer.begin(request.number, terms.members, request.locked), terms.members.names
             self._sent = request.number, Pin(self._held.round or 0, members)
             if self._scheme.hides_single_sites and self._held.round is not None and not request.locked:
                 self.pin = self._sent[1]
-            return Sealed(self._scheme, layout, self._held.answer, seal)
+            return Sealed(self._scheme, terms.layout, self._held.answer, seal)
 
-    def _check_members(self, members: list[str], training_round: int | None) -> None:
+    def _check_members(self, terms: Terms, training_round: int | None) -> None:
+        members = terms.members.names
         if len(members) < self.fewest_sites:
             raise ProtocolError(f"This site takes part only in sums over at least {self.fewest_sites} sites.")
-        if training_round is None and members != sorted(self._roster):
+        if training_round is None and not terms.covers(self._roster):
             raise ProtocolError("Statistics, exact fits and metrics must cover all the study's sites.")
         pin = self.pin
         if training_round and pin and training_round <= pin.round and Pin(training_round, members) != pin:

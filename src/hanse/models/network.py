@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 
@@ -27,15 +27,32 @@ from hanse.study.study import OwnCode
 VALUES_PER_SCORING_BATCH = 1 << 20
 
 
+CPU = torch.device("cpu")
+
+
+def device_for(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda", torch.cuda.current_device()) if torch.cuda.is_available() else CPU
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f'\'training.device\' is "{name}", but torch finds no such GPU here. Use "auto".')
+    return device
+
+
 @contextmanager
-def seeded(seed: int) -> Iterator[None]:
-    """Torch's generator, seeded for the block and then left as the caller had it."""
-    before = torch.get_rng_state()
-    torch.default_generator.manual_seed(seed)
+def seeded(seed: int, device: torch.device = CPU) -> Iterator[None]:
+    """Torch's generators, seeded for the block and then left as the caller had them."""
+    generators = [torch.default_generator]
+    if device.type == "cuda":
+        generators.append(torch.cuda.default_generators[device.index or 0])
+    before = [generator.get_state() for generator in generators]
+    for generator in generators:
+        generator.manual_seed(seed)
     try:
         yield
     finally:
-        torch.set_rng_state(before)
+        for generator, state in zip(generators, before, strict=True):
+            generator.set_state(state)
 
 
 def to_wire(tensor: Tensor, copy: bool = False) -> Array:
@@ -43,30 +60,37 @@ def to_wire(tensor: Tensor, copy: bool = False) -> Array:
     if not tensor.is_floating_point():
         return tensor.detach().to("cpu", torch.int64, copy=copy).numpy()
     wide = torch.float64 if tensor.dtype == torch.float64 else torch.float32
-    return tensor.detach().to("cpu", wide, copy=copy, memory_format=torch.contiguous_format).numpy()
-
-
-def as_tensor(array: Array) -> Tensor:
-    """Shares the memory where torch can."""
-    return torch.from_numpy(np.require(array, requirements="W"))
+    return tensor.detach().to("cpu", wide, copy=copy).contiguous().numpy()
 
 
 class Network:
     """Trainable weights and persistent buffers travel, a tied tensor once. Frozen weights stay."""
 
-    def __init__(self, model: Model, own: OwnCode | None, schema: Schema, seed: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        own: OwnCode | None,
+        schema: Schema,
+        seed: int,
+        device: torch.device = CPU,
+        is_mixed: bool = False,
+    ) -> None:
+        self.device, self.is_mixed = device, is_mixed
         self.schema, self._recipe = schema, (model, own, seed)
         self._width = task_for(schema.target).outputs
         self._build()
 
     def _build(self) -> None:
         model, own, seed = self._recipe
-        schema, self._is_fresh = self.schema, True
+        schema, self._is_fresh, self._is_channels_last = self.schema, True, False
         with seeded(derive_seed(seed, "initial weights")):
-            self.module = _module(model, own, schema)
+            self.module = _module(model, own, schema).to(self.device)  # Built on the CPU, so alike everywhere.
             self._float = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
             shape = schema.tensor_shape if schema.tensor_shape is not None else [schema.input_count]
-            self.outputs(np.zeros((2, *shape), schema.tensor_dtype))  # Also gives lazy layers their shapes.
+            example = np.zeros((2, *shape), schema.tensor_dtype)
+            self.outputs(example)  # Also gives lazy layers their shapes.
+        if any(isinstance(layer, nn.Conv2d) for layer in self.module.modules()):
+            self._try_channels_last(example)
         self.trainable = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
         persistent = self.module.state_dict().keys()
         self._buffer_names = [name for name, _ in self.module.named_buffers() if name in persistent]
@@ -74,6 +98,24 @@ class Network:
             raise InputError("The model has no trainable weights.")
         if any(tensor.is_complex() for tensor in self.travelling().values()):
             raise InputError("The model has complex weights. Store them as pairs with torch.view_as_real.")
+
+    def _try_channels_last(self, example: Array) -> None:
+        """Convolutions are much quicker so, but a module that calls `view` on their outputs cannot take it."""
+        for layout in (torch.channels_last, torch.contiguous_format):
+            self._is_channels_last = layout is torch.channels_last
+            for layer in self.module.modules():
+                if isinstance(layer, nn.Conv2d):
+                    layer.weight.data = layer.weight.data.contiguous(memory_format=layout)
+            with suppress(InputError):
+                self.outputs(example)
+                return
+
+    def precision(self) -> AbstractContextManager[object]:
+        return torch.autocast(self.device.type, torch.bfloat16) if self.is_mixed else nullcontext()
+
+    def as_tensor(self, array: Array) -> Tensor:
+        """On the device. On a CPU it shares the array's memory where torch can."""
+        return torch.from_numpy(array if array.flags.writeable else array.copy()).to(self.device)
 
     def travelling(self) -> dict[str, Tensor]:
         # Buffers are looked up each time, because a module may replace one rather than change it in place.
@@ -88,7 +130,7 @@ class Network:
     def load(self, weights: Named) -> None:
         self._is_fresh = False
         for name, tensor in self.travelling().items():
-            tensor.copy_(as_tensor(weights[name]))
+            tensor.copy_(self.as_tensor(weights[name]))
 
     @cached_property
     def signature(self) -> dict[str, str]:
@@ -111,8 +153,13 @@ class Network:
         return state
 
     def as_input(self, inputs: Array) -> Tensor:
-        tensor = torch.from_numpy(np.require(inputs, requirements=["C", "W"]))
-        return tensor.to(self._float) if tensor.is_floating_point() else tensor
+        tensor = self.as_tensor(np.ascontiguousarray(inputs))
+        tensor = tensor.to(self._float) if tensor.is_floating_point() else tensor
+        return (
+            tensor.contiguous(memory_format=torch.channels_last)
+            if self._is_channels_last and tensor.ndim == 4
+            else tensor
+        )
 
     def for_task(self, raw: Any) -> Tensor:
         """A module's outputs in the task's form: (rows, 1), or (rows, classes) for more than two classes."""
@@ -134,7 +181,10 @@ class Network:
     def outputs(self, inputs: Array | Tensors) -> Floats:
         self.module.eval()
         size = max(2, VALUES_PER_SCORING_BATCH // max(self.schema.input_count, 256))
-        with running_users_code(f"The model failed on a batch of rows with {self.schema.input_count} inputs"):
+        with (
+            running_users_code(f"The model failed on a batch of rows with {self.schema.input_count} inputs"),
+            self.precision(),
+        ):
             batches = [
                 as_array(self.for_task(self.module(self.as_input(inputs[start : start + size]))))
                 for start in range(0, len(inputs), size)

@@ -5,7 +5,7 @@ from hanse.federation.averaging import Averaging
 from hanse.learning.gradient.recipe import Rate, Recipe
 from hanse.learning.gradient.server import ServerOptimizer
 from hanse.learning.gradient.trainer import Trainer
-from hanse.models.network import Network
+from hanse.models.network import Network, device_for
 from hanse.study.code import Code
 from hanse.study.settings import Settings
 from hanse.study.study import Study
@@ -19,7 +19,9 @@ def gradient_method(study: Study, schema: Schema, replaces_exact_fit: bool, is_s
     if algorithm == "auto":
         algorithm = "scaffold" if replaces_exact_fit else "fedavg"  # SCAFFOLD's limit is the pooled fit.
     own_loss = study.own_loss.load() if isinstance(study.own_loss, Code) else study.own_loss
-    trainer = Trainer(Network(settings.model, study.own_model, schema, settings.seed), own_loss, is_shared)
+    device, is_mixed = device_for(settings.training.device), settings.training.precision == "mixed"
+    network = Network(settings.model, study.own_model, schema, settings.seed, device, is_mixed)
+    trainer = Trainer(network, own_loss, is_shared)
     return Averaging(
         algorithm, settings, trainer, _recipe(settings, algorithm, schema), _server(settings, algorithm, schema)
     )

@@ -56,10 +56,9 @@ def own_record(site: Holdings, weights: Named, weight: float) -> SiteRecord:
     )
 
 
-def trained_model(plan: Plan, record: Record, weights: Named, holdings: list[Holdings]) -> TrainedModel:
-    """With the intercepts of the sites in `holdings`, if the study gives each its own."""
+def trained_model(plan: Plan, record: Record, weights: Named, own_weights: dict[str, Named]) -> TrainedModel:
+    """`own_weights` has the intercepts of the sites at hand, if the study gives each its own."""
     settings, own_model, schema = plan.settings, plan.study.own_model, record.schema
-    own_weights = {site.name: site.prepared.learner.own_weights(weights) for site in holdings}
     rows = {name: site.counts.train for name, site in record.sites.items()}
     card = Card(
         provenance=Provenance(settings.name, record.fingerprint, VERSION, record.algorithm, rows),

@@ -56,9 +56,9 @@ class NotFiniteError(HanseError):
 
 
 class Answer:
-    """One site's values, checked before any of them is sent."""
+    """One site's values, checked before any of them is sent. The sum of several `sites` has the headroom of all."""
 
-    def __init__(self, fields: Fields, values: Named) -> None:
+    def __init__(self, fields: Fields, values: Named, sites: int = 1) -> None:
         self.fields = fields
         self.flat: Named = {}
         self.peaks: dict[str, float] = {}
@@ -66,7 +66,7 @@ class Answer:
             if name not in values or np.shape(values[name]) != field.shape:
                 raise ProtocolError(f"'{name}' does not have the shape that the sum was set up for.")
             flat = self.flat[name] = np.ravel(values[name])
-            peak = self.peaks[name] = max(float(flat.max(initial=0)), -float(flat.min(initial=0)))
+            peak = self.peaks[name] = max(float(flat.max(initial=0)), -float(flat.min(initial=0))) / sites
             if not peak < _LIMITS.get(field.kind, 2.0**scales.MOST_EXPONENT):  # Written so that NaN fails too.
                 raise NotFiniteError(f"'{name}' has a value that is not finite, or too large to sum.")
 

@@ -1,6 +1,6 @@
 """The one way in which sites' numbers reach the federation: a scheme seals blocks, a collector adds them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ from msgspec import Struct
 from hanse.errors import ProtocolError
 from hanse.secure.encoding import Answer, Encoded, Layout, Opened
 from hanse.secure.groups import Bytes, Group
+from hanse.secure.members import Members
 
 # Seals or unseals a block, given its index, its group and its element.
 BlockChange = Callable[[int, Group, Any], Any]
@@ -28,8 +29,8 @@ class Sealer(Protocol):
     def offer(self) -> bytes:
         """What the other sites need from this one, such as a public key."""
 
-    def begin(self, number: int, offers: Mapping[str, bytes], locked: bool) -> BlockChange:
-        """Start a sum over the sites that made these offers. A locked one stays shut until their keys come."""
+    def begin(self, number: int, members: Members, locked: bool) -> BlockChange:
+        """Start a sum. A locked one stays shut until its members' keys come."""
 
     def key(self, number: int) -> Key: ...
 
@@ -37,9 +38,9 @@ class Sealer(Protocol):
 @dataclass(frozen=True)
 class Scheme:
     group: Callable[[int, int], Group]  # For a block of so many bits a value, and so many values.
-    sealer: Callable[[str], Sealer]  # For the site of this name.
+    sealer: Callable[[str, bytes], Sealer]  # For the site of this name, from 32 secret random bytes.
     # From a sum's number, sites and keys. Gives None if too many keys are missing. Absent if nothing is hidden.
-    unlock: Callable[[int, Sequence[str], Mapping[str, Key]], BlockChange | None] | None
+    unlock: Callable[[int, Members, Mapping[str, Key]], BlockChange | None] | None
 
     @property
     def hides_single_sites(self) -> bool:
@@ -67,6 +68,14 @@ class Sealed:
             yield group.to_bytes(self._seal(index, group, group.embed(self._encoded.block(index))))
 
 
+@dataclass(frozen=True)
+class Subtotal:
+    """A collector's contents, to be merged into another's."""
+
+    sums: list[Any]
+    received: dict[str, int]
+
+
 class Collector:
     """Adds blocks as they come, in any order of sites, and holds one sum's worth of memory."""
 
@@ -85,6 +94,22 @@ class Collector:
             group = self._groups[index]
             self._sums[index] = group.add(self._sums[index], group.from_bytes(block))
             self.received[site] += 1
+
+    def add_for(self, sites: Sequence[str], blocks: Iterable[Bytes]) -> None:
+        """A whole message, which may be several sites' added together."""
+        for index, block in enumerate(blocks):
+            self.add(sites[0], index, block)
+        self.received.update(dict.fromkeys(sites[1:], len(self.sizes)))
+
+    @property
+    def subtotal(self) -> Subtotal:
+        return Subtotal(self._sums, self.received)
+
+    def merge(self, other: Subtotal) -> None:
+        self._sums[:] = [
+            group.add(own, more) for group, own, more in zip(self._groups, self._sums, other.sums, strict=True)
+        ]
+        self.received.update({site: blocks for site, blocks in other.received.items() if blocks})
 
     def open(self, unlock: BlockChange | None = None) -> Opened:
         for site, received in self.received.items():

@@ -5,7 +5,7 @@ Keys come from X25519. A stream starts afresh for each sum and block, so a mask 
 If a site drops out, the sum is tried again without it. Should its first message then arrive late, the two sums
 would differ by just that site. So where sites may drop out, each also adds a mask of its own, a lock, and gives
 up its key only for the attempt that is complete. A lock's key is the hash of one token from each of the site's
-pairs, so the other sites together can stand in for one that falls silent at that moment.
+pairs, so its neighbours together can stand in for one that falls silent at that moment.
 """
 
 import hashlib
@@ -21,6 +21,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from hanse.errors import ProtocolError
 from hanse.secure.groups import Group, ring
 from hanse.secure.interface import BlockChange, Key, Scheme
+from hanse.secure.members import MOST_SITES_FULLY_CONNECTED, Members
 from hanse.secure.streams import Stream, scratch
 
 KEY_BYTES = 32
@@ -36,20 +37,22 @@ class _Pair(NamedTuple):
 
 
 class PairwiseMasks:
-    def __init__(self, site: str) -> None:
+    def __init__(self, site: str, secret: bytes) -> None:
         self._site = site
-        self._secret = X25519PrivateKey.generate()
+        self._secret = X25519PrivateKey.from_private_bytes(secret)
         self.offer = self._secret.public_key().public_bytes_raw()
         self._pairs: dict[str, _Pair] = {}
         self._last_number = -1
         self._key: Key | None = None
 
-    def begin(self, number: int, offers: Mapping[str, bytes], locked: bool) -> BlockChange:
+    def begin(self, number: int, members: Members, locked: bool) -> BlockChange:
         if number <= self._last_number:
             raise ProtocolError("A sum's number came twice, which would put one mask on two payloads.")
-        if offers.get(self._site) != self.offer or len(offers) < 2:
+        if members.offer_of(self._site) != self.offer or len(members.names) < 2:
             raise ProtocolError("A masked sum needs this site's key and at least one other.")
-        pairs = {other: self._pair(other, offer) for other, offer in offers.items() if other != self._site}
+        pairs = {other: self._pair(other, members.offer_of(other) or b"") for other in members.neighbours(self._site)}
+        # Sampled rounds keep meeting new neighbours, and memory must not grow with them.
+        self._pairs = pairs if len(self._pairs) > max(MOST_SITES_FULLY_CONNECTED, len(pairs)) else self._pairs
         masks = [(self._site < other, pair.stream) for other, pair in pairs.items()]
         self._last_number, self._key = number, None
         if locked:
@@ -75,17 +78,17 @@ class PairwiseMasks:
         return self._pairs[other]
 
 
-def _unlock(number: int, sites: Sequence[str], keys: Mapping[str, Key]) -> BlockChange | None:
+def _unlock(number: int, members: Members, keys: Mapping[str, Key]) -> BlockChange | None:
     sound = {
         site: key
         for site, key in keys.items()
-        if len(key.own) == KEY_BYTES and key.others.keys() == set(sites) - {site}
+        if len(key.own) == KEY_BYTES and key.others.keys() == set(members.neighbours(site))
     }
-    silent = [site for site in sites if site not in sound]
-    if len(silent) > 1:
+    silent = {site: members.neighbours(site) for site in members.names if site not in sound}
+    if not all(other in sound for neighbours in silent.values() for other in neighbours):
         return None
     locks = [key.own for key in sound.values()]
-    locks += [_lock_key(key.others[site] for key in sound.values()) for site in silent]
+    locks += [_lock_key(sound[other].others[site] for other in neighbours) for site, neighbours in silent.items()]
     return _applying(number, [(False, Stream(lock)) for lock in locks])
 
 

@@ -1,19 +1,18 @@
 """No protection: the coordinator can read each site's blocks."""
 
-from collections.abc import Mapping
-
 from hanse.errors import ProtocolError
 from hanse.secure.groups import ring
 from hanse.secure.interface import BlockChange, Key, Scheme
+from hanse.secure.members import Members
 
 
 class Unmasked:
     offer = b""
 
-    def __init__(self, site: str) -> None:
+    def __init__(self, site: str, secret: bytes) -> None:
         pass
 
-    def begin(self, number: int, offers: Mapping[str, bytes], locked: bool) -> BlockChange:
+    def begin(self, number: int, members: Members, locked: bool) -> BlockChange:
         return lambda _, group, element: element
 
     def key(self, number: int) -> Key:

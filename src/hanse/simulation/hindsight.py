@@ -9,9 +9,10 @@ import numpy as np
 from hanse.arrays import Named
 from hanse.data.cohort import Split
 from hanse.data.rows import Rows, join_rows
+from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import HanseError
 from hanse.federation.averaging import Averaging
-from hanse.federation.evaluation import evaluate
+from hanse.federation.evaluation import evaluate, scores_at_hand
 from hanse.federation.exact_fit import ExactFit, SeparationError
 from hanse.federation.holdings import Holdings
 from hanse.federation.method import Method, unobserved
@@ -19,7 +20,10 @@ from hanse.federation.sites import LocalSites, run_locally
 from hanse.models.metrics import Scores, undefined
 from hanse.models.tasks import task_for
 from hanse.models.tasks.survival import concordance, concordance_totals
-from hanse.report.record import Baselines
+from hanse.plan.plan import Plan
+from hanse.report.assembly import own_record
+from hanse.report.record import Baselines, Record
+from hanse.simulation.engine import Engine
 
 BASELINE_TOLERANCE = 1e-7  # A site that lacks a class has its optimum at infinity, so it must stop somewhere.
 
@@ -30,6 +34,40 @@ class _OneParty(LocalSites):
     def __init__(self, holdings: Holdings, fewest_subjects: int) -> None:
         super().__init__(holdings)
         self.fewest_subjects = fewest_subjects
+
+
+def with_own_records(record: Record, engine: Engine, weights: Named) -> Record:
+    shares = {name: site.weight for name, site in record.sites.items()}
+    own = engine.each(lambda site: own_record(site, weights, shares[site.name]))
+    own = {name: msgspec.structs.replace(site, scores=of_one_party(site.scores or {})) for name, site in own.items()}
+    return msgspec.structs.replace(record, is_simulated=True, sites=own)
+
+
+def has_more_to_tell(record: Record) -> bool:
+    is_withheld = any(metric.value is None for metric in record.scores.values())
+    has_tests = any(site.counts.test for site in record.sites.values())
+    return has_tests and (
+        record.settings.simulation.baselines or is_withheld or record.schema.target.task == "survival"
+    )
+
+
+def with_all_rows(
+    record: Record, weights: Named, announce: Callable[[str], None], plan: Plan, sites: list[Holdings]
+) -> Record:
+    target, scores, notes, fewest_subjects = record.schema.target, record.scores, record.notes, FEWEST_SUBJECTS
+    if missing := [metric for metric in scores.values() if metric.value is None]:
+        unfloored = scores_at_hand(LocalSites(*sites), target, weights)
+        if sum(metric.value is None for metric in unfloored.values()) < len(missing):
+            notes = [*notes, f"Across real sites some of these metrics would be withheld. {missing[0].remark}"]
+            scores, fewest_subjects = unfloored, 1
+    if target.task == "survival":
+        scores = over_all_pairs(sites, weights) | scores
+    record = msgspec.structs.replace(record, scores=scores, notes=notes)
+    if not plan.settings.simulation.baselines or record.failure is not None:
+        return record
+    return msgspec.structs.replace(
+        record, baselines=baselines(plan.method(record.schema), sites, fewest_subjects, announce)
+    )
 
 
 def over_all_pairs(sites: Sequence[Holdings], weights: Named) -> Scores:

@@ -1,29 +1,29 @@
-"""Running a study, or just its checks, on one machine."""
+"""Running a study, or just its checks, with simulated sites."""
 
 import os
 import time
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from msgspec.structs import replace
-
-from hanse.data.schema import FEWEST_SUBJECTS
+from hanse.errors import InputError
 from hanse.federation.coordinator import Outcome, coordinate
-from hanse.federation.evaluation import scores_at_hand, why_withheld
 from hanse.federation.holdings import Holdings
-from hanse.federation.remote import RemoteSites
-from hanse.federation.requests import RoundDone
-from hanse.federation.site import Site
-from hanse.federation.sites import LocalSites
+from hanse.federation.remote import Past, RemoteSites
+from hanse.federation.requests import RoundDone, Snapshot
 from hanse.federation.survey import Survey, survey
 from hanse.plan.plan import Plan
-from hanse.report.assembly import coordinators_record, own_record, trained_model
-from hanse.report.record import Record, Round
+from hanse.report.assembly import coordinators_record, trained_model
+from hanse.report.record import Round
 from hanse.report.result import Result, check_writable
 from hanse.simulation import hindsight
-from hanse.simulation.driver import drive
-from hanse.simulation.sources import site_samples
+from hanse.simulation.cluster import Cluster
+from hanse.simulation.driver import Driver
+from hanse.simulation.engine import Engine, ThisMachine
+from hanse.simulation.resume import Resumption
 from hanse.study.study import Study
 from hanse.study.trust import trust
 
@@ -39,19 +39,43 @@ def simulate(
     out: str | os.PathLike[str] | None = None,
     *,
     progress: Announce = _silently,
+    workers: int | None = None,
+    cluster: Any = None,
+    batched: bool | None = None,
+    state: Path | None = None,
 ) -> Result:
-    """Run a study with every site in this process. With `out`, also write the model, the result and the report.
+    """Run a study with simulated sites. With `out`, also write the model, the result and the report.
 
-    `progress`, such as `print`, is given a line at each step. If training diverges, the last good model is
-    still written to `out` before the error is raised.
+    `progress`, such as `print`, is given a line at each step. `cluster` is a Dask scheduler's address or a client.
+    `workers` and `batched` are chosen for you. An interrupted run goes on from what it kept in `state`, by default
+    a folder in `out`. If training diverges, the last good model is still written before the error is raised.
     """
+    if workers is not None and workers < 1:
+        raise InputError("The number of workers must be at least 1.")
     if out is not None:
         check_writable(Path(out))
-    result, outcome = _run(Plan(study if isinstance(study, Study) else Study.load(study)), progress)
+    plan = Plan(study if isinstance(study, Study) else Study.load(study))
+    resumption = Resumption(plan.study, state or (None if out is None else Path(out) / "state"))
+    began = time.perf_counter()
+    engine = (
+        ThisMachine(plan, workers, batched, progress) if cluster is None else Cluster(plan, cluster, batched, progress)
+    )
+    with closing(engine):
+        outcome, rounds = _train(plan, engine, resumption, began, progress)
+        weights = outcome.fit.weights
+        record = hindsight.with_own_records(coordinators_record(plan, outcome, rounds), engine, weights)
+        if hindsight.has_more_to_tell(record):
+            announce = progress if cluster is None else _silently
+            record = engine.with_all(partial(hindsight.with_all_rows, record, weights, announce))
+        own_weights = engine.each(lambda site: site.prepared.learner.own_weights(weights))
+    for code in plan.study.code:
+        trust(code)
+    result = Result(record, trained_model(plan, record, weights, own_weights))
     if out is not None:
         progress("Writing the report")
         if moved_to := result.save(out):
             result.record.notes.append(f"The run that was in this folder is now in {moved_to}.")
+    resumption.finish()
     if outcome.fit.failure is not None:
         raise outcome.fit.failure
     return result
@@ -65,51 +89,33 @@ class Rehearsal:
 
 def rehearse(plan: Plan, progress: Announce = _silently) -> Rehearsal:
     """All of a run up to the first round of training."""
-    sites = make_sites(plan, progress)
-    remote = RemoteSites(list(sites), plan.scheme)
-    found = drive(survey(remote, plan.settings), sites, lambda _: None)
-    return Rehearsal(found, [site.holdings for site in sites.values()])
+    engine = ThisMachine(plan, None, None, progress)
+    found = Driver(engine).drive(survey(_sites(plan, engine, Past(), progress), plan.settings), lambda _: None)
+    return Rehearsal(found, engine.with_all(lambda _, sites: sites))
 
 
-def _run(plan: Plan, progress: Announce) -> tuple[Result, Outcome]:
-    began = time.perf_counter()
-    sites, rounds = make_sites(plan, progress), []
+def _train(
+    plan: Plan, engine: Engine, resumption: Resumption, began: float, progress: Announce
+) -> tuple[Outcome, list[Round]]:
+    driver, past, rounds = Driver(engine), Past(), []
+    if (saved := resumption.saved) is not None:
+        driver.controls, past.snapshot, rounds = saved.controls, Snapshot(saved.progress, saved.exponents), saved.rounds
+        began -= rounds[-1].seconds if rounds else 0
 
-    def on_round(done: RoundDone) -> None:
-        rounds.append(Round(done.number, time.perf_counter() - began, done.scores, done.missing))
-        progress(done.describe())
+    def observe(event: RoundDone | Snapshot) -> None:
+        if isinstance(event, Snapshot):
+            resumption.keep(event, driver.controls, rounds)
+        else:
+            rounds.append(Round(event.number, time.perf_counter() - began, event.scores, event.missing))
+            progress(event.describe())
 
-    outcome = drive(coordinate(plan, RemoteSites(list(sites), plan.scheme)), sites, on_round)
-    holdings = [site.holdings for site in sites.values()]
-    record = _with_hindsight(coordinators_record(plan, outcome, rounds), plan, outcome, holdings, progress)
-    for code in plan.study.code:
-        trust(code)
-    return Result(record, trained_model(plan, record, outcome.fit.weights, holdings)), outcome
+    outcome = driver.drive(coordinate(plan, _sites(plan, engine, past, progress)), observe)
+    if saved is not None:
+        outcome.fit.notes.append(f"The run was interrupted, and went on after round {saved.progress.round}.")
+    return outcome, rounds
 
 
-def make_sites(plan: Plan, progress: Announce = _silently) -> dict[str, Site]:
-    holdings = [plan.holdings(name, sample, test) for name, sample, test in site_samples(plan.study, progress)]
-    roster = sorted(site.name for site in holdings)
-    plan.check_site_count(len(roster))
+def _sites(plan: Plan, engine: Engine, past: Past, progress: Announce) -> RemoteSites:
+    plan.check_site_count(len(engine.names))
     progress("Agreeing on the features")
-    return {site.name: Site(site, plan.scheme, roster) for site in holdings}
-
-
-def _with_hindsight(record: Record, plan: Plan, outcome: Outcome, sites: list[Holdings], progress: Announce) -> Record:
-    weights, target, together = outcome.fit.weights, record.schema.target, LocalSites(*sites)
-    scores, notes, fewest_subjects = record.scores, record.notes, FEWEST_SUBJECTS
-    has_tests = not why_withheld(together, "test")
-    if has_tests and (missing := [metric for metric in scores.values() if metric.value is None]):
-        unfloored = scores_at_hand(together, target, weights)
-        if sum(metric.value is None for metric in unfloored.values()) < len(missing):
-            notes = [*notes, f"Across real sites some of these metrics would be withheld. {missing[0].remark}"]
-            scores, fewest_subjects = unfloored, 1
-    if target.task == "survival":
-        scores = hindsight.over_all_pairs(sites, weights) | scores
-
-    own = {site.name: own_record(site, weights, record.sites[site.name].weight) for site in sites}
-    own = {name: replace(site, scores=hindsight.of_one_party(site.scores or {})) for name, site in own.items()}
-    baselines = None
-    if plan.settings.simulation.baselines and has_tests and outcome.fit.failure is None:
-        baselines = hindsight.baselines(plan.method(record.schema), sites, fewest_subjects, progress)
-    return replace(record, is_simulated=True, scores=scores, notes=notes, sites=own, baselines=baselines)
+    return RemoteSites(engine.names, plan.scheme, past, may_drop_out=False)

@@ -1,4 +1,4 @@
-"""The mean loss of a batch for each task, given outputs in the task's form."""
+"""Each row's loss for each task, given outputs in the task's form."""
 
 from collections.abc import Callable
 
@@ -13,18 +13,24 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 def loss_for(target: Target) -> Loss:
     def squared_error(outputs: Tensor, values: Tensor) -> Tensor:
-        return functional.mse_loss(outputs[:, 0], ((values - target.center) / target.scale).to(outputs.dtype))
+        return functional.mse_loss(
+            outputs[:, 0], ((values - target.center) / target.scale).to(outputs.dtype), reduction="none"
+        )
 
     by_task: dict[str, Loss] = {"regression": squared_error, "count": _poisson, "survival": _cox}
-    return by_task.get(target.task, _logistic if len(target.classes) == 2 else functional.cross_entropy)
+    return by_task.get(target.task, _logistic if len(target.classes) == 2 else _cross_entropy)
+
+
+def _cross_entropy(outputs: Tensor, classes: Tensor) -> Tensor:
+    return functional.cross_entropy(outputs, classes, reduction="none")
 
 
 def _logistic(outputs: Tensor, classes: Tensor) -> Tensor:
-    return functional.binary_cross_entropy_with_logits(outputs[:, 0], classes.to(outputs.dtype))
+    return functional.binary_cross_entropy_with_logits(outputs[:, 0], classes.to(outputs.dtype), reduction="none")
 
 
 def _poisson(outputs: Tensor, counts: Tensor) -> Tensor:
-    return functional.poisson_nll_loss(outputs[:, 0], counts.to(outputs.dtype))
+    return functional.poisson_nll_loss(outputs[:, 0], counts.to(outputs.dtype), reduction="none")
 
 
 def _cox(outputs: Tensor, times_and_events: Tensor) -> Tensor:
@@ -32,4 +38,4 @@ def _cox(outputs: Tensor, times_and_events: Tensor) -> Tensor:
     earliness, order = torch.sort(-times_and_events[:, 0])
     log_risks, events = outputs[order, 0], times_and_events[order, 1]
     last_tied = torch.searchsorted(earliness, earliness, right=True) - 1
-    return ((torch.logcumsumexp(log_risks, 0)[last_tied] - log_risks) * events).mean()
+    return (torch.logcumsumexp(log_risks, 0)[last_tied] - log_risks) * events

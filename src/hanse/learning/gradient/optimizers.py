@@ -21,6 +21,9 @@ class Sgd:
             torch._foreach_add_(self._velocities, gradients)
         torch._foreach_add_(self._weights, self._velocities or gradients, alpha=-self._rate)
 
+    def keep_first(self, sites: int) -> None:
+        self._weights, self._velocities = _first(sites, self._weights), _first(sites, self._velocities)
+
 
 class Adam:
     def __init__(self, weights: list[Tensor], rate: float) -> None:
@@ -37,6 +40,15 @@ class Adam:
         spreads = torch._foreach_sqrt(self._squares)
         torch._foreach_add_(spreads, 1e-8 * unbias)
         torch._foreach_addcdiv_(self._weights, self._means, spreads, -self._rate * unbias / (1 - 0.9**self._steps))
+
+    def keep_first(self, sites: int) -> None:
+        self._weights, self._means, self._squares = (
+            _first(sites, own) for own in (self._weights, self._means, self._squares)
+        )
+
+
+def _first(sites: int, tensors: list[Tensor]) -> list[Tensor]:
+    return [tensor[:sites] for tensor in tensors]
 
 
 def optimizer_for(recipe: Recipe, weights: list[Tensor], rate: float) -> Sgd | Adam:

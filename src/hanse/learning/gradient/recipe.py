@@ -1,14 +1,12 @@
 """How a site trains, with every default filled in."""
 
 import math
-from collections.abc import Iterator
-from itertools import count, islice
 from typing import Literal
 
 import numpy as np
 from msgspec import Struct
 
-from hanse.arrays import Array, Integers
+from hanse.arrays import Array
 from hanse.data.tensors import Tensors
 from hanse.seeds import generator
 
@@ -51,14 +49,9 @@ class Recipe(Struct, frozen=True, kw_only=True):
     def steps(self, rows: int) -> int:
         if self.local_steps is not None:
             return self.local_steps
-        per_epoch = len(self._cuts(rows)) + 1
+        per_epoch = self.steps_per_epoch(rows)
         return per_epoch * self.local_epochs if self.local_epochs else max(per_epoch, FEWEST_DEFAULT_STEPS)
 
-    def batches(self, rows: int, seed: int) -> Iterator[Integers]:
-        shuffler, cuts = generator(seed, "batches"), self._cuts(rows)
-        endless = (batch for _ in count() for batch in np.split(shuffler.permutation(rows), cuts))
-        return islice(endless, self.steps(rows))
-
-    def _cuts(self, rows: int) -> range:
+    def steps_per_epoch(self, rows: int) -> int:
         # A last batch of one row joins the one before, since batch normalisation cannot train on it.
-        return range(self.batch_size, rows - (self.batch_size > 1), self.batch_size)
+        return max(math.ceil((rows - (self.batch_size > 1)) / self.batch_size), 1)

@@ -7,23 +7,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hanse.arrays import Array, Integers
-from hanse.data.rows import Rows
+from hanse.arrays import Array, Named
+from hanse.data.tensors import for_training
 from hanse.learning.gradient.job import Job, Trained
 from hanse.learning.gradient.losses import loss_for
-from hanse.learning.gradient.optimizers import optimizer_for
-from hanse.models.network import Network, as_tensor, seeded, to_wire
+from hanse.learning.gradient.schedule import NO_ROW, schedule
+from hanse.learning.gradient.update import LocalUpdate
+from hanse.models.network import Network, seeded, to_wire
 from hanse.study.code import running_users_code
 
 
 class Trainer:
-    """Keeps nothing between jobs, so the sites of a simulation can share one. One that is not shared leaves
-    the change in the module's own memory, where it lasts until the next job.
+    """Keeps nothing between jobs, so the sites of a simulation can share one.
+
+    One that is not shared leaves the change in the module's own memory, where it lasts until the next job.
     """
 
     def __init__(self, network: Network, own_loss: Callable[..., Any] | None, is_shared: bool) -> None:
-        self.network, self._is_shared = network, is_shared
-        self._own_loss = own_loss
+        self.network, self.own_loss, self._is_shared = network, own_loss, is_shared
         self._task_loss = loss_for(network.schema.target)
 
     def train(self, job: Job) -> Trained:
@@ -31,50 +32,46 @@ class Trainer:
         network.load(job.weights)
         network.module.train()
         names, parameters = list(network.trainable), list(network.trainable.values())
-        starts = [as_tensor(job.weights[name]) for name in names]
+        starts, corrections = self.tensors(job.weights, names), self.tensors(job.correction or {}, names)
         # Small steps would vanish in half precision, so such weights are stepped in a wider copy.
         weights = [p.detach() if p.dtype == s.dtype else s.clone() for p, s in zip(parameters, starts, strict=True)]
         narrow = [(p, weight) for p, weight in zip(parameters, weights, strict=True) if p.dtype != weight.dtype]
-        corrections = [as_tensor(np.asarray(job.correction[name])) for name in names] if job.correction else []
-        gradient_sums = [torch.zeros_like(correction) for correction in corrections]
-        optimizer = optimizer_for(recipe, weights, job.learning_rate)
+        update = LocalUpdate(recipe, job.learning_rate, weights, starts, corrections)
+        [batches] = schedule(recipe, [len(job.rows)], [job.seed])
 
-        with seeded(job.seed), torch.enable_grad(), running_users_code("The model failed in training"):
-            for batch in recipe.batches(len(job.rows), job.seed):
-                raw = torch.autograd.grad(self._loss(job.rows, batch), parameters, materialize_grads=True)
-                gradients = [g.to_dense().to(weight.dtype) for g, weight in zip(raw, weights, strict=True)]
-                if recipe.l2:
-                    pairs = zip(gradients, weights, strict=True)
-                    gradients = [g.add(w, alpha=recipe.l2) if w.ndim > 1 else g for g, w in pairs]
-                if corrections:
-                    torch._foreach_add_(gradient_sums, gradients)
-                    gradients = list(torch._foreach_add(gradients, corrections))
-                if recipe.proximal:
-                    drifts = torch._foreach_sub(weights, starts)
-                    gradients = list(torch._foreach_add(gradients, drifts, alpha=recipe.proximal))
-                optimizer.step(gradients)
+        with seeded(job.seed, network.device), torch.enable_grad(), running_users_code("The model failed in training"):
+            for step, padded in enumerate(batches):
+                batch = padded if padded[-1] != NO_ROW else padded[padded != NO_ROW]
+                inputs = network.as_input(for_training(job.rows.inputs, batch, job.seed + step))
+                with network.precision():
+                    loss = self.losses(network.module(inputs), network.as_tensor(job.rows.targets[batch])).mean()
+                gradients = list(torch.autograd.grad(loss, parameters, materialize_grads=True))
+                if narrow or any(gradient.is_sparse for gradient in gradients):
+                    gradients = [g.to_dense().to(weight.dtype) for g, weight in zip(gradients, weights, strict=True)]
+                update.step(gradients)
                 for parameter, weight in narrow:
                     parameter.detach().copy_(weight)
 
         ends = {**network.travelling(), **dict(zip(names, weights, strict=True))}
-        steps = recipe.steps(len(job.rows))
         return Trained(
             {name: _change(job.weights[name], to_wire(end), not self._is_shared) for name, end in ends.items()},
-            {name: (total / steps).numpy() for name, total in zip(names, gradient_sums, strict=False)},
+            {name: to_wire(total / len(batches)) for name, total in zip(names, update.gradient_sums, strict=False)},
         )
 
-    def _loss(self, rows: Rows, batch: Integers) -> Tensor:
-        raw = self.network.module(self.network.as_input(rows.inputs[batch]))
-        targets = torch.from_numpy(rows.targets[batch])
-        if self._own_loss is None:
+    def losses(self, raw: Any, targets: Tensor) -> Tensor:
+        """For each row, or as the user's own loss gives them."""
+        if self.own_loss is None:
             outputs = self.network.for_task(raw)
             return self._task_loss(outputs.to(torch.promote_types(outputs.dtype, torch.float32)), targets)
         if isinstance(raw, Tensor):
             # Both as (rows,), or a loss such as MSELoss would broadcast them into a square.
             raw = raw[:, 0] if raw.shape[1:] == (1,) else raw
             targets = targets.to(raw.dtype) if raw.ndim == 1 or targets.is_floating_point() else targets
-        loss: Tensor = self._own_loss(raw, targets).mean()
+        loss: Tensor = self.own_loss(raw, targets)
         return loss
+
+    def tensors(self, arrays: Named, names: list[str]) -> list[Tensor]:
+        return [self.network.as_tensor(np.asarray(arrays[name])) for name in names if arrays]
 
 
 def _change(start: Array, end: Array, in_place: bool) -> Array:

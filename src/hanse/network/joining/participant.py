@@ -201,7 +201,8 @@ class Participant:
             raise ProtocolError("The results are not those of the approved study.")
         own = own_record(holdings, finish.weights, record.sites[holdings.name].weight)
         record = replace(record, site=holdings.name, sites=record.sites | {holdings.name: own})
-        if moved_to := Result(record, trained_model(self.plan, record, finish.weights, [holdings])).save(self.out):
+        own_weights = {holdings.name: holdings.prepared.learner.own_weights(finish.weights)}
+        if moved_to := Result(record, trained_model(self.plan, record, finish.weights, own_weights)).save(self.out):
             self.operator.say(f"The run that was in this folder is now in {moved_to}.")
         self.memory.note(is_finished=True)
         self._send_last_reply(finish)

@@ -101,7 +101,9 @@ class Driver:
         if not self._checkpoint.has_begun:
             await self._greet()
         self.stage = "Agreeing on the features"
-        sites = RemoteSites(self.sites, self.plan.scheme, await asyncio.to_thread(self._checkpoint.past))
+        sites = RemoteSites(
+            self.sites, self.plan.scheme, await asyncio.to_thread(self._checkpoint.past), may_drop_out=True
+        )
         self._notices = sites.standing
         outcome = await self._drive(coordinate(self.plan, sites))
         self.stage = "Writing the results"

@@ -91,7 +91,7 @@ async def _run(driver: Driver, server: socket.socket, hosts: list[str], how: Ser
             say(f"Live page: {await stack.enter_async_context(live_page(driver, how.live))}")
         finish = (await driver.train(routes.enrolled)).finish
         record = finish.record
-        model = await asyncio.to_thread(trained_model, driver.plan, record, finish.weights, [])
+        model = await asyncio.to_thread(trained_model, driver.plan, record, finish.weights, {})
         if moved_to := await asyncio.to_thread(Result(record, model).save, how.out):
             say(f"The run that was in this folder is now in {moved_to}.")
         del model

@@ -1,0 +1,120 @@
+"""Deciding which sites to train together. It never depends on timing, so a study always takes the same path."""
+
+import warnings
+from dataclasses import replace
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+from torch import nn
+
+from hanse.data.rows import Rows
+from hanse.data.subjects import Subjects
+from hanse.data.tensors import Tensors
+from hanse.learning.gradient.batched import BatchedTrainer
+from hanse.learning.gradient.first_layer import FirstLayer
+from hanse.learning.gradient.job import Job
+from hanse.learning.gradient.trainer import Trainer
+
+FEWEST_SITES = 4
+MOST_SITES = 1000
+# The values that a batch of sites keeps at hand in each step. On a CPU they should fit its caches.
+MOST_VALUES = {"cpu": 3_500_000, "cuda": 300_000_000}
+MOST_INPUT_VALUES = 1 << 25
+
+
+class Chunk(NamedTuple):
+    sites: list[str]
+    is_batched: bool
+    by_first_layer: bool
+
+
+class Batching:
+    def __init__(self, trainer: Trainer, example: Job, site_count: int, wanted: bool | None) -> None:
+        """With `wanted` None, sites are batched where that is both possible and likely to be quicker."""
+        self.trainer, network = BatchedTrainer(trainer), trainer.network
+        self.first_layer: FirstLayer | None = None
+        self._input_count, self._most_values = network.schema.input_count, MOST_VALUES[network.device.type]
+        self._weights = sum(parameter.numel() for parameter in network.trainable.values())
+        self._fewest_sites = 1 if wanted else FEWEST_SITES
+        # A CPU runs one site's convolution well, and many sites' as a slow grouped one.
+        is_slow = network.device.type == "cpu" and any(
+            isinstance(m, nn.modules.conv._ConvNd) for m in network.module.modules()
+        )
+        self._is_possible = (
+            wanted is not False
+            and (wanted or (site_count >= FEWEST_SITES and not is_slow))
+            and _agrees(trainer, example, None)
+        )
+        recipe = example.recipe
+        is_plain_sgd = recipe.optimizer == "sgd" and not (
+            recipe.momentum or recipe.l2 or recipe.proximal or recipe.corrects_drift
+        )
+        if (
+            self._is_possible
+            and is_plain_sgd
+            and (first := FirstLayer.of(network))
+            and _agrees(trainer, example, first)
+        ):
+            self.first_layer = first
+
+    def chunks(self, rows: dict[str, int]) -> list[Chunk]:
+        """Sites of like size go together, with the most rows first."""
+        waiting, chunks = sorted(rows, key=lambda site: (-rows[site], site)), []
+        while waiting:
+            size = rows[waiting[0]]
+            by_first_layer = self.first_layer is not None and size <= self._input_count
+            room = self._room(size, by_first_layer) if self._is_possible else 0
+            # Equal parts, so that no short chunk is left over.
+            count = -(-len(waiting) // -(-len(waiting) // room)) if room else 0
+            is_batched = count >= self._fewest_sites
+            chunks.append(Chunk(waiting[: count if is_batched else 1], is_batched, is_batched and by_first_layer))
+            del waiting[: len(chunks[-1].sites)]
+        return chunks
+
+    def _room(self, rows: int, by_first_layer: bool) -> int:
+        values = 3 * self._weights
+        if by_first_layer and self.first_layer is not None:
+            layer = self.first_layer.layer
+            values += rows * (rows + 2 * layer.out_features) - 3 * layer.weight.numel()
+        return min(MOST_SITES, self._most_values // values, MOST_INPUT_VALUES // (rows * self._input_count))
+
+
+def _agrees(trainer: Trainer, example: Job, first: FirstLayer | None) -> bool:
+    """Try both ways on two small sites of unequal size. That shows up whatever a module does that batching breaks."""
+    inputs = example.rows.inputs
+    is_streamed = isinstance(inputs, Tensors) and (inputs.augmented is not None or not inputs.is_in_memory)
+    is_narrow = any(p.dtype not in (torch.float32, torch.float64) for p in trainer.network.trainable.values())
+    if is_streamed or is_narrow or trainer.network.schema.target.task == "survival":
+        return False
+    rng = np.random.default_rng(0)
+
+    def trial(count: int) -> Job:
+        picked = rng.integers(len(example.rows), size=count)
+        rows = Rows(inputs[picked], example.rows.targets[picked], Subjects(count))
+        # Plain SGD, since Adam would blow up differences in rounding.
+        recipe = msgspec.structs.replace(
+            example.recipe, optimizer="sgd", batch_size=5, local_epochs=2, local_steps=None
+        )
+        return replace(example, rows=rows, recipe=recipe, seed=count, learning_rate=min(example.learning_rate, 0.01))
+
+    jobs = [trial(8), trial(3)]
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error")  # torch warns where it falls back on a loop over the sites.
+            together = BatchedTrainer(trainer).train(jobs, first)
+        pairs = [(trainer.train(job).change, together.of_site(site).change) for site, job in enumerate(jobs)]
+    except Exception:  # Any fault of the module's own comes again, and is reported, when it trains alone.
+        return False
+    tolerance = 0.1 if trainer.network.is_mixed else 2e-3
+    for alone, batched in pairs:
+        for name, change in alone.items():
+            start = np.nan_to_num(np.abs(example.weights[name]), posinf=0)
+            rounding = 1e-6 * start.max(initial=0) if change.dtype.kind == "f" else 0
+            if (
+                not np.abs(change - batched[name]).max(initial=0)
+                <= tolerance * np.abs(change).max(initial=0) + rounding + 1e-9
+            ):
+                return False
+    return True
