@@ -14,6 +14,7 @@ SiteSamples = tuple[str, Sample, Sample | None]  # The name, the rows, and test 
 
 
 def site_samples(study: Study, announce: Callable[[str], None]) -> Iterator[SiteSamples]:
+    partition.check_partition(study.settings)
     if study.to_divide is not None:
         announce("Reading the data")
         yield from _divided(study.to_divide, study.settings)
@@ -28,13 +29,7 @@ def _divided(source: Source, settings: Settings) -> Iterator[SiteSamples]:
     column = settings.simulation.site_column
     sample, test_sample = read_source(source, settings, [column] if column else [])
     with located(file=sample.table.origin):
-        if column is not None:
-            parts = partition.by_column(sample, column)
-        else:
-            count = settings.simulation.sites or 1
-            if count > sample.subjects.total:
-                raise InputError(f"There are {sample.subjects.total:,} people, too few for {count:,} sites.")
-            parts = partition.at_random(sample, partition.numbered_sites(count), settings.seed)
+        parts = partition.by_rules(sample, settings) if column is None else partition.by_column(sample, column)
     tests = {} if test_sample is None else _test_parts(test_sample, list(parts), settings)
     for name, part in parts.items():
         yield name, part, tests.get(name)

@@ -1,4 +1,4 @@
-"""Making sites from one file, for a simulation."""
+"""Grouping one file's rows by site."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def by_column(sample: Sample, column: str) -> dict[str, Sample]:
         raise InputError(f"Column '{column}' has {len(labels.keys):,} different values, too many to be sites.")
     if (too_long := np.array([len(text) > MOST_NAME_LENGTH for text in labels.texts])[labels.codes]).any():
         raise InputError(f"A site's name may have {MOST_NAME_LENGTH} characters.", evidence=sample.first_row(too_long))
-    parts = dict(zip(labels.texts, _grouped(sample, labels.codes, len(labels.keys)), strict=True))
+    parts = dict(zip(labels.texts, grouped(sample, labels.codes, len(labels.keys)), strict=True))
     return {name: parts[name] for name in sorted(parts, key=label_order) if len(parts[name])}
 
 
@@ -30,7 +30,7 @@ def at_random(sample: Sample, names: list[str], seed: int) -> dict[str, Sample]:
     subjects = sample.subjects
     sites = generator(seed, "partition").permutation(subjects.total) % len(names)
     owners = sites if subjects.codes is None else sites[subjects.codes]
-    return dict(zip(names, _grouped(sample, owners, len(names)), strict=True))
+    return dict(zip(names, grouped(sample, owners, len(names)), strict=True))
 
 
 def numbered_sites(count: int) -> list[str]:
@@ -45,6 +45,6 @@ def own_rows(sample: Sample, column: str | None, site: str) -> Sample:
     return sample.where(is_own) if is_own.any() else sample
 
 
-def _grouped(sample: Sample, owners: Integers, count: int) -> list[Sample]:
+def grouped(sample: Sample, owners: Integers, count: int) -> list[Sample]:
     ends = np.cumsum(np.bincount(owners, minlength=count))
     return [sample.take(rows) for rows in np.split(np.argsort(owners, kind="stable"), ends[:-1])]
