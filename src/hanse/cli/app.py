@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from hanse.cli import doctor, identity, network
-from hanse.cli.options import Changes, DecimalMark, Encoding, RunFolder, Sheet, StudyFile
+from hanse.cli.options import Changes, Cluster, DecimalMark, Encoding, RunFolder, Sheet, StudyFile, Workers
 from hanse.cli.terminal import progress, say, use_any_text
 from hanse.errors import HanseError
 from hanse.version import VERSION
@@ -87,14 +87,38 @@ def check(
 
 
 @app.command()
-def simulate(study: StudyFile, out: RunFolder, changes: Changes = None) -> None:
+def simulate(
+    study: StudyFile, out: RunFolder, changes: Changes = None, workers: Workers = None, cluster: Cluster = None
+) -> None:
     """Run a study with all its sites on this machine."""
     import hanse
     from hanse.cli.summaries import run_summary
 
     with progress() as announce:
-        result = hanse.simulate(hanse.Study.load(study, changes or ()), out, progress=announce)
+        loaded = hanse.Study.load(study, changes or ())
+        result = hanse.simulate(loaded, out, progress=announce, workers=workers, cluster=cluster)
     say(*run_summary(result.record, out))
+
+
+@app.command()
+def compare(
+    study: StudyFile,
+    vary: Annotated[list[str], typer.Option(metavar="TABLE.KEY=A,B", help="Values to compare. May be repeated.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the runs, the result and the report.")],
+    seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each setting. At most 1,000 runs in all.")] = 3,
+    changes: Changes = None,
+    workers: Workers = None,
+    cluster: Cluster = None,
+) -> None:
+    """Simulate several settings and seeds, for one report. Run it again to resume."""
+    import hanse
+    from hanse.cli.summaries import comparison_summary
+    from hanse.simulation.compare_grid import parse_vary
+
+    loaded, values = hanse.Study.load(study, changes or ()), parse_vary(vary)
+    with progress() as announce:
+        comparison = hanse.compare(loaded, values, seeds, out, progress=announce, workers=workers, cluster=cluster)
+    say(*comparison_summary(comparison.record, out))
 
 
 @app.command()

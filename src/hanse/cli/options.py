@@ -11,6 +11,8 @@ Changes = Annotated[
     list[str] | None, typer.Option("--set", metavar="TABLE.KEY=VALUE", help="Change a setting. May be repeated.")
 ]
 RunFolder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the model, result and report.")]
+Workers = Annotated[int | None, typer.Option(min=1, metavar="N", help="How many processes share the sites.")]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to run the sites on.")]
 IdentityFolder = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Where the keys are kept, if not in 'identity' under --out.")
 ]

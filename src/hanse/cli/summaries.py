@@ -11,6 +11,9 @@ from hanse.federation.holdings import Holdings
 from hanse.models.metrics import Metric
 from hanse.plan.disclosure import Disclosure, who_sees_what
 from hanse.plan.plan import Plan
+from hanse.report.compared import verdicts
+from hanse.report.compared.record import Compared
+from hanse.report.formatting import series
 from hanse.report.record import Record
 from hanse.report.result import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
 from hanse.simulation.simulate import Rehearsal
@@ -56,6 +59,17 @@ def run_summary(record: Record, out: Path) -> Iterator[str]:
         yield from section(f"For comparison, {headline} with", lines)
     yield from _notes(record.notes, {name: site.notes for name, site in record.sites.items()})
     yield f"\nReport: {out / REPORT_FILE}\nResult: {out / RESULT_FILE}\nModel:  {out / MODEL_FOLDER}"
+
+
+def comparison_summary(compared: Compared, out: Path) -> Iterator[str]:
+    settings, name = compared.settings, verdicts.headline(compared)
+    yield f"Settings: {len(settings):,}. Seeds: {len(compared.seeds):,}."
+    means = [f"{one.label}: {_figure(one.scores[name])}" for one in settings if name and name in one.scores]
+    yield from section(f"Mean {name} over seeds", _few(means))
+    failed = [f"{one.label}, {series(seeds)}: {why}" for one in settings for why, seeds in one.failures.items()]
+    yield from section("Runs that failed", _few(failed))
+    yield from section("Findings", [*verdicts.verdicts(compared), *verdicts.cautions(compared)])
+    yield f"\nReport: {out / REPORT_FILE}\nResult: {out / RESULT_FILE}"
 
 
 def disclosure_lines(disclosure: Disclosure) -> Iterator[str]:

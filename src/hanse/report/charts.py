@@ -8,7 +8,7 @@ import io
 import math
 import re
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -25,6 +25,16 @@ WIDTH, ROW_HEIGHT, AXIS_HEIGHT, CURVE_HEIGHT = 360, 33, 24, 200
 BLUE, ORANGE, GREY = "#0b62a4", "#b85c00", "#5b6672"
 # Shapes repeat what the colours say.
 _MARKS = {"main": (BLUE, "o"), "pooled": (ORANGE, "D"), "other": (GREY, "s")}
+LINES = (  # A colour and a pattern of dashes.
+    (BLUE, ()),
+    (ORANGE, (5, 2)),
+    ("#00805a", (1.5, 1.5)),
+    ("#a8327f", (6, 2, 1.5, 2)),
+    (GREY, (3, 3)),
+    ("#000000", (9, 2)),
+    ("#3a9fd8", (1.5, 4)),
+    ("#8a7a00", (6, 2, 1.5, 2, 1.5, 2)),
+)
 _DRAWING = threading.Lock()  # matplotlib's style is global, and the live page draws in a thread.
 _STYLE = {
     "svg.fonttype": "none",
@@ -84,13 +94,28 @@ def curve(key: str, rounds: Sequence[int], metrics: Sequence[Metric], *, as_perc
         values, lows, highs = _columns(metrics)
         axes.fill_between(rounds, lows, highs, color=BLUE, alpha=0.13, linewidth=0)
         axes.plot(rounds, values, "o-" if len(rounds) <= 25 else "-", color=BLUE, markersize=4)
-        low, high = _span(metrics, None)
-        ticks = _ticks(low, high, as_percent=as_percent)
-        axes.set_yticks(list(ticks), list(ticks.values()))
-        axes.set_ylim(low, high)
-        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-        axes.grid(axis="y")
-        return _svg(axes, CURVE_HEIGHT)
+        return _by_round(axes, metrics, as_percent=as_percent)
+
+
+def curves(key: str, lines: Sequence[Mapping[int, Metric]], *, as_percent: bool = False) -> Markup:
+    """Several metrics by round, drawn as in LINES. Bands would hide each other, so there are none."""
+    with _axes(key, CURVE_HEIGHT, left=54, top=8) as axes:
+        for line, (colour, dashes) in zip(lines, LINES, strict=False):
+            if line:
+                style = (0, tuple(length / 1.5 for length in dashes)) if dashes else "-"
+                values, marker = _columns(list(line.values()))[0], "o" if len(line) == 1 else ""
+                axes.plot(list(line), values, color=colour, linestyle=style, marker=marker)
+        return _by_round(axes, [Metric(m.value) for line in lines for m in line.values()], as_percent=as_percent)
+
+
+def _by_round(axes: Axes, metrics: Sequence[Metric], *, as_percent: bool) -> Markup:
+    low, high = _span(metrics, None)
+    ticks = _ticks(low, high, as_percent=as_percent)
+    axes.set_yticks(list(ticks), list(ticks.values()))
+    axes.set_ylim(low, high)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+    axes.grid(axis="y")
+    return _svg(axes, CURVE_HEIGHT)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from hanse.report import charts, formatting, glossary, sections, wording
+from hanse.report.holdings import holdings
 from hanse.report.record import Record
 from hanse.version import VERSION
 
@@ -23,6 +24,7 @@ SECTIONS = (
     Section("baselines", "Did federating help?", sections.baselines),
     Section("learning", "Learning curves", sections.learning),
     Section("sites", "The sites", sections.sites),
+    Section("holdings", "Who holds what", holdings),
     Section("coefficients", "Coefficients", sections.coefficients),
     Section("left-out", "Left out or merged", sections.left_out),
     Section("disclosure", "Who sees what", sections.record_only),
@@ -31,25 +33,25 @@ SECTIONS = (
 
 
 def render(record: Record) -> str:
-    environment, parts = _environment(), []
+    templates, parts = environment(), []
     for section in SECTIONS:
         if (context := section.context(record)) is not None:
-            template = environment.get_template(f"sections/{section.key}.html")
+            template = templates.get_template(f"sections/{section.key}.html")
             parts.append((section, Markup(template.render(context, record=record))))
-    return environment.get_template("page.html").render(record=record, parts=parts)
+    return templates.get_template("page.html").render(record=record, parts=parts)
 
 
 @cache
-def _environment() -> Environment:
-    environment = Environment(
+def environment() -> Environment:
+    templates = Environment(
         loader=PackageLoader("hanse.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(charts=charts, glossary=glossary, wording=wording, version=VERSION)
-    environment.filters.update(
+    templates.globals.update(charts=charts, glossary=glossary, wording=wording, version=VERSION)
+    templates.filters.update(
         counted=formatting.counted,
         effect=formatting.effect,
         interval=formatting.interval,
@@ -61,4 +63,4 @@ def _environment() -> Environment:
         series=formatting.series,
         whole="{:,}".format,
     )
-    return environment
+    return templates

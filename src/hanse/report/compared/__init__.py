@@ -1,0 +1,1 @@
+"""The result and the report of several settings, each run with several seeds."""
