@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from decimal import Decimal
+from functools import lru_cache
 
 Value = bool | int | float | str
 
@@ -29,6 +30,7 @@ def label_text(value: Value) -> str:
     return "0" if plain == "-0" else plain
 
 
+@lru_cache(maxsize=1 << 14, typed=True)  # Every site of a simulation asks about the same labels.
 def label_key(value: Value) -> str:
     """'Male', 'male ' and 'MALE.' are one label."""
     text = label_text(value).casefold()

@@ -16,7 +16,7 @@ def keep_freed_memory() -> None:
     """Each round frees and takes the same arrays, and fresh pages cost more than the arithmetic on them."""
     if platform.system() == "Linux" and platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 27)
+        libc.mallopt(_M_MMAP_THRESHOLD, 1 << 25)  # The most that every glibc accepts.
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 28)
         libc.mallopt(_M_ARENA_MAX, 1)
 

@@ -124,7 +124,9 @@ def compare(
 @app.command()
 def predict(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="The model's folder.")],
-    data: Annotated[Path, typer.Argument(metavar="DATA", help="A table with the model's columns.")],
+    data: Annotated[
+        Path, typer.Argument(metavar="DATA", help="A table with the model's columns, or a folder of images.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE.csv", help="The file for the predictions.")],
     keep: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Copy a column, such as an id.")] = None,
     site: Annotated[str | None, typer.Option(metavar="NAME", help="Use this site's own intercept.")] = None,

@@ -54,7 +54,7 @@ def serve(
 @commands.command()
 def join(
     invitation: InvitationFile,
-    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's table.")],
+    data: Annotated[Path, typer.Option(metavar="FILE", help="This site's table, or folder of images.")],
     out: RunFolder,
     approve: Annotated[str | None, typer.Option(metavar="FINGERPRINT", help="Approve this study unasked.")] = None,
     roster: Annotated[str | None, typer.Option(metavar="FINGERPRINT", help="Accept only these sites' keys.")] = None,

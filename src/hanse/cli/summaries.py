@@ -33,7 +33,10 @@ def check_summary(plan: Plan, rehearsal: Rehearsal | None) -> Iterator[str]:
         schema, counts = rehearsal.survey.schema, {site.name: site.counts for site in rehearsal.sites}
         yield _task_line(schema, plan.method(schema).algorithm, settings.model.name)
         yield from section("Sites", _few([f"{site.name}: {_rows(site)}" for site in rehearsal.sites]))
-        yield from section(f"Inputs ({schema.input_count})", [listed(schema.input_names, 60)])
+        shape = " x ".join(map(str, schema.tensor_shape or ()))
+        yield from section(
+            f"Inputs ({schema.input_count:,})", [f"Images of {shape}" if shape else listed(schema.input_names, 60)]
+        )
         notes = [*rehearsal.survey.findings.notes(), *plan.notes(schema)]
         yield from _notes(notes, {site.name: site.notes for site in rehearsal.sites})
         yield from disclosure_lines(who_sees_what(plan, len(counts), schema, counts))

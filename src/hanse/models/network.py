@@ -5,7 +5,7 @@ import hashlib
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from hanse.data.schema import Schema
 from hanse.data.tensors import Tensors, as_array
 from hanse.errors import InputError
 from hanse.models.architectures import ARCHITECTURES
+from hanse.models.speedups import pool_before_relu, set_convolution_layout
 from hanse.models.tasks import task_for
 from hanse.seeds import derive_seed
 from hanse.study.code import Code, running_users_code
@@ -74,8 +75,9 @@ class Network:
         seed: int,
         device: torch.device = CPU,
         is_mixed: bool = False,
+        is_for_training: bool = False,
     ) -> None:
-        self.device, self.is_mixed = device, is_mixed
+        self.device, self.is_mixed, self._is_for_training = device, is_mixed, is_for_training
         self.schema, self._recipe = schema, (model, own, seed)
         self._width = task_for(schema.target).outputs
         self._build()
@@ -89,8 +91,8 @@ class Network:
             shape = schema.tensor_shape if schema.tensor_shape is not None else [schema.input_count]
             example = np.zeros((2, *shape), schema.tensor_dtype)
             self.outputs(example)  # Also gives lazy layers their shapes.
-        if any(isinstance(layer, nn.Conv2d) for layer in self.module.modules()):
-            self._try_channels_last(example)
+        if self._is_for_training:
+            self._speed_up(example)
         self.trainable = {name: p for name, p in self.module.named_parameters() if p.requires_grad}
         persistent = self.module.state_dict().keys()
         self._buffer_names = [name for name, _ in self.module.named_buffers() if name in persistent]
@@ -99,16 +101,13 @@ class Network:
         if any(tensor.is_complex() for tensor in self.travelling().values()):
             raise InputError("The model has complex weights. Store them as pairs with torch.view_as_real.")
 
-    def _try_channels_last(self, example: Array) -> None:
-        """Convolutions are much quicker so, but a module that calls `view` on their outputs cannot take it."""
-        for layout in (torch.channels_last, torch.contiguous_format):
-            self._is_channels_last = layout is torch.channels_last
-            for layer in self.module.modules():
-                if isinstance(layer, nn.Conv2d):
-                    layer.weight.data = layer.weight.data.contiguous(memory_format=layout)
-            with suppress(InputError):
-                self.outputs(example)
-                return
+    def _speed_up(self, example: Array) -> None:
+        pool_before_relu(self.module)
+        self._is_channels_last = set_convolution_layout(self.module, torch.channels_last)
+        try:
+            self.outputs(example)
+        except InputError:  # As when it calls `view` on a convolution's outputs.
+            self._is_channels_last = not set_convolution_layout(self.module, torch.contiguous_format)
 
     def precision(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.is_mixed else nullcontext()

@@ -60,7 +60,9 @@ def who_sees_what(
             else "Each site's own part of every sum."
         ],
     }
-    return Disclosure(stays, _sums(plan, schema, is_exact), parties, _cautions(plan, is_exact, site_count, counts or {}))
+    return Disclosure(
+        stays, _sums(plan, schema, is_exact), parties, _cautions(plan, is_exact, site_count, counts or {})
+    )
 
 
 def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:

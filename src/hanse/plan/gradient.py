@@ -20,7 +20,7 @@ def gradient_method(study: Study, schema: Schema, replaces_exact_fit: bool, is_s
         algorithm = "scaffold" if replaces_exact_fit else "fedavg"  # SCAFFOLD's limit is the pooled fit.
     own_loss = study.own_loss.load() if isinstance(study.own_loss, Code) else study.own_loss
     device, is_mixed = device_for(settings.training.device), settings.training.precision == "mixed"
-    network = Network(settings.model, study.own_model, schema, settings.seed, device, is_mixed)
+    network = Network(settings.model, study.own_model, schema, settings.seed, device, is_mixed, is_for_training=True)
     trainer = Trainer(network, own_loss, is_shared)
     return Averaging(
         algorithm, settings, trainer, _recipe(settings, algorithm, schema), _server(settings, algorithm, schema)

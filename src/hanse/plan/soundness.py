@@ -3,6 +3,7 @@
 from msgspec.structs import asdict
 
 from hanse.data.images.reading import check_model_takes_images
+from hanse.data.partition import check_partition
 from hanse.data.schema import FEWEST_SITES
 from hanse.errors import InputError
 from hanse.names import label_key, name_key
@@ -15,6 +16,7 @@ def check_settings(settings: Settings) -> None:
     model, training = settings.model, settings.training
     _check_data(settings.data)
     _check_training(training)
+    check_partition(settings)
     _check_images(settings)
     obstacle = obstacle_to_exact_fit(settings)
     if training.algorithm == "newton" and obstacle:

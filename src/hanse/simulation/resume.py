@@ -34,6 +34,8 @@ def identity_of(study: Study) -> str | None:
     code = [own for own in (study.own_model, study.own_loss) if own is not None]
     if not (all(isinstance(file, Path) and file.exists() for file in files) and all(isinstance(c, Code) for c in code)):
         return None
+    if study.settings.data.image and any(file.suffix.lower() != ".parquet" for file in files):
+        return None  # The table points to images, whose changes it would not show.
     paths = [path for file in files for path in (file, *sorted(file.rglob("*") if file.is_dir() else ()))]
     stamps = [(str(path.resolve()), (stat := path.stat()).st_size, stat.st_mtime_ns) for path in paths]
     options = [source.options for source in sources]

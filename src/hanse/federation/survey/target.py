@@ -117,7 +117,7 @@ def agree_on_target(sites: Sites, settings: Settings, from_tensors: bool, findin
     task = _declared_task(data)
     classes = ["0", "1"] if data.positive is not None else [label_text(label) for label in data.classes or ()]
     if task in (None, "classification") and not classes:
-        task, classes = yield from _discover(sites, data, task, findings)
+        task, classes = yield from _discover(sites, data, task, settings.simulation.sites is not None, findings)
     assert task is not None
     if task == "classification":
         return Target(data.target, task, (yield from _settle_classes(sites, data, classes, findings)))
@@ -158,7 +158,9 @@ def _declared_task(data: Data) -> Task | None:
     return data.task
 
 
-def _discover(sites: Sites, data: Data, task: Task | None, findings: Findings) -> Program[tuple[Task, list[str]]]:
+def _discover(
+    sites: Sites, data: Data, task: Task | None, is_one_file: bool, findings: Findings
+) -> Program[tuple[Task, list[str]]]:
     signs = yield from sites.sum(TargetSigns())
     if signs["text"] and signs["numbers"]:
         yield from sites.tell(CheckNumbers())
@@ -178,15 +180,18 @@ def _discover(sites: Sites, data: Data, task: Task | None, findings: Findings) -
         raise doubt
 
     found = yield from propose_labels(sites, [data.target])
-    if signs["class indices"]:
-        # Indices are the model's own numbering, not anyone's value, so small sites need not propose them.
-        found[data.target] = sorted({*found[data.target], *map(str, range(MOST_CLASSES))}, key=int)
-    tallies = yield from count_labels(sites, found)
+    # Indices are the model's own numbering, not anyone's value, so small sites need not propose them.
+    for indices in (MOST_LIKELY_CLASSES, MOST_CLASSES) if signs["class indices"] else (0,):
+        if indices:
+            found[data.target] = sorted({*found[data.target], *map(str, range(indices))}, key=int)
+        tallies = yield from count_labels(sites, found)
+        if not tallies[data.target].subjects[-1]:
+            break
     subjects = tallies[data.target].subjects
     classes = [label for label, people in zip(found[data.target], subjects, strict=False) if people]
     if not is_certain and (len(classes) != 2 or subjects[-1] >= FEWEST_SUBJECTS):
         raise doubt
-    if signs["text"]:
+    if signs["text"] and not is_one_file:
         yield from check_spelling(sites, found, tallies)
     if classes and subjects[-1] >= FEWEST_SUBJECTS:
         findings.remarks.append(

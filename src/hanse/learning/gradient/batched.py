@@ -87,7 +87,11 @@ class BatchedTrainer:
                     update.keep_first(previous := active)
                     leaves = [weight[:active].requires_grad_() for weight in weights]
                 rows = all_rows[step, :active]
-                fed = table[rows] if layer is None else layer.outputs(rows).requires_grad_()
+                fed = (
+                    table.index_select(0, rows.view(-1)).unflatten(0, rows.shape)
+                    if layer is None
+                    else layer.outputs(rows).requires_grad_()
+                )
                 losses = self._losses(dict(zip(names, leaves, strict=True)), fed, all_targets[step, :active], first)
                 wanted = leaves if layer is None else [*leaves, fed]
                 shares = all_shares[step, :active].to(losses.dtype).view_as(losses)

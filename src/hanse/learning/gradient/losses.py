@@ -22,7 +22,10 @@ def loss_for(target: Target) -> Loss:
 
 
 def _cross_entropy(outputs: Tensor, classes: Tensor) -> Tensor:
-    return functional.cross_entropy(outputs, classes, reduction="none")
+    if outputs.shape[1] >= 16 or len(outputs) < 256:
+        return functional.cross_entropy(outputs, classes, reduction="none")
+    # A softmax along a short row is not vectorised, so with few classes it goes down the columns.
+    return -functional.log_softmax(outputs.T.contiguous(), 0).gather(0, classes[None])[0]
 
 
 def _logistic(outputs: Tensor, classes: Tensor) -> Tensor:
