@@ -5,12 +5,12 @@ Figures are the median seconds of a round after the first.
 """
 
 import copy
-import resource
 import statistics
 import sys
 import time
 
 import numpy as np
+import psutil
 import torch
 from torch import nn
 
@@ -19,7 +19,7 @@ from benchmarks.peers import workloads
 from benchmarks.side_by_side import run_peer
 
 
-def seconds_a_round(model, data, batch_size, rounds, aggregation="none", **federation):
+def seconds_a_round(model, data, batch_size, rounds, aggregation="none", progress=lambda line: None, **federation):
     study = hanse.Study(
         data={"test_fraction": 0, "task": "classification"},
         sites={f"site-{number}": pair for number, pair in enumerate(data)},
@@ -28,7 +28,7 @@ def seconds_a_round(model, data, batch_size, rounds, aggregation="none", **feder
         federation=federation,
         security={"aggregation": aggregation},
     )
-    return statistics.median(np.diff([done["seconds"] for done in hanse.simulate(study).rounds]))
+    return statistics.median(np.diff([done["seconds"] for done in hanse.simulate(study, progress=progress).rounds]))
 
 
 def ours(name, rounds):
@@ -135,13 +135,22 @@ def many():
     data = [(inputs, (inputs[:, 0] > 0).long()) for inputs in torch.randn(10_000, 40, 20)]
     for aggregation, taking_part in (("none", 100), ("none", 1000), ("none", 10_000), ("masked", 10_000)):
         began = time.perf_counter()
-        seconds = seconds_a_round(model, data, 20, 4, aggregation, sites_per_round=taking_part)
-        peaks = [resource.getrusage(who).ru_maxrss >> 10 for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)]
+        seconds = seconds_a_round(model, data, 20, 5, aggregation, sites_per_round=taking_part)
+        whole, memory = time.perf_counter() - began, []
+        seconds_a_round(model, data, 20, 5, aggregation, note_memory(memory), sites_per_round=taking_part)
         print(
-            f"{taking_part:,} of 10,000 sites, {aggregation}: {seconds:.3f} s a round, "
-            f"{time.perf_counter() - began:.0f} s in all; peak MiB {peaks[0]}, and {peaks[1]} in a worker",
-            flush=True,
+            f"{taking_part:,} of 10,000 sites, {aggregation}: {seconds:.3f} s a round, {whole:.0f} s in all", end="; "
         )
+        print(f"MiB after each round, workers included: {memory}", flush=True)
+
+
+def note_memory(memory):
+    def note(line):
+        if line.startswith("Round"):
+            processes = [psutil.Process(), *psutil.Process().children()]
+            memory.append(sum(process.memory_full_info().pss for process in processes) >> 20)
+
+    return note
 
 
 if __name__ == "__main__":

@@ -82,7 +82,7 @@ class Wide(nn.Module):
         self.first, self.norm, self.last, self.skips = nn.Linear(150, 7), nn.LayerNorm(7), nn.Linear(7, 3), skips
 
     def forward(self, inputs):
-        return self.last(self.norm(self.first(inputs)).relu()) + self.skips * inputs[:, :3]
+        return self.last(self.norm(self.first(inputs)).relu()) + (inputs[:, :3] if self.skips else 0)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,7 @@ class Wide(nn.Module):
         (lambda: nn.Linear(150, 3, bias=False), True),
         (lambda: Wide(0), True),
         (lambda: Wide(1), False),
+        (lambda: nn.Sequential(nn.Hardtanh(-50, 50), nn.Linear(150, 3)), False),
     ],
 )
 def test_a_wide_first_layer_is_not_copied_unless_the_inputs_are_used_elsewhere(model, by_first_layer, batches):
@@ -142,8 +143,11 @@ def test_what_batching_would_change_is_trained_one_site_at_a_time(model, batches
     assert not batches
 
 
-def test_a_loss_of_ones_own_is_batched_if_it_is_a_mean_over_rows(batches):
-    assert_agree(tensor_study({"name": mlp(), "loss": nn.CrossEntropyLoss(label_smoothing=0.1)}))
+@pytest.mark.parametrize(
+    "loss", [nn.CrossEntropyLoss(label_smoothing=0.1), lambda outputs, classes: (outputs[:, 0] - classes) ** 2]
+)
+def test_a_loss_of_ones_own_is_batched_if_it_is_plain_or_for_each_row(loss, batches):
+    assert_agree(tensor_study({"name": mlp(), "loss": loss}))
     assert batches
 
 
@@ -226,6 +230,35 @@ def test_a_gpu_gives_the_cpus_model(batched, inputs, algorithm):
     own = tensor_study(mlp(inputs), inputs, training={"algorithm": algorithm})
     on_gpu, on_cpu = (hanse.simulate(own.changed({"training.device": d}), batched=batched) for d in ("auto", "cpu"))
     torch.testing.assert_close(on_gpu.model.state, on_cpu.model.state, atol=1e-4, rtol=1e-3)
+
+
+def test_the_trial_does_not_depend_on_the_studys_rate_or_on_meeting_a_rare_class(batches):
+    hanse.simulate(tensor_study(lambda: Centered(6, 3), training={"learning_rate": 1e-9}))
+    one_class_first = tensor_study({"name": mlp(), "loss": nn.CrossEntropyLoss(weight=torch.tensor([1.0, 5.0, 25.0]))})
+    one_class_first.sources["s0"].file[1].zero_()
+    hanse.simulate(one_class_first)
+    assert not batches
+
+
+def test_a_sped_up_convolutional_model_takes_plain_torchs_step():
+    torch.manual_seed(0)
+    layers = [
+        nn.Unflatten(1, (2, 5, 5)),
+        nn.Conv2d(2, 3, 2),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(12, 3),
+    ]
+    plain = nn.Sequential(*layers)
+    own = tensor_study(plain, 50, training={"rounds": 1, "local_epochs": 1, "batch_size": 100})
+    found = hanse.simulate(own).model
+    inputs, classes = (torch.cat(part) for part in zip(*(source.file for source in own.sources.values()), strict=True))
+    nn.functional.cross_entropy(plain(inputs), classes).backward()
+    torch.testing.assert_close(
+        found.state, {name: (p - 0.05 * p.grad).detach() for name, p in plain.named_parameters()}
+    )
+    assert list(map(type, found.module)) == list(map(type, plain))
 
 
 def test_a_module_that_cannot_take_channels_last_still_trains():

@@ -11,6 +11,7 @@ from hanse.names import tidy
 
 FEWEST_ROWS_TO_JUDGE = 10
 MOST_UNDECLARED_LABELS = 100
+MOST_LIKELY_CLASSES = 20  # More distinct whole numbers than this are taken as a quantity.
 
 _PERSON = "patient|pat|pt|subject|subj|sub|participant|person|record|case|study|sample|hospital|encounter|visit"
 _IDENTIFIER_NAME = re.compile(
@@ -22,6 +23,7 @@ _IDENTIFIER_NAME = re.compile(
     """,
     re.VERBOSE,
 )
+_CLASS_NAME = re.compile(r"(.* )?(label|class|category|digit|diagnosis)")
 _DATE_NAME = re.compile(r"(.* )?(date|datum|dob|birthdate|timestamp)( .*)?")
 _SERIAL = re.compile(r"[a-z][-_ ]?\d{3}|[0-9a-f]{12}")  # As in P-0042, or a hash.
 _SPREADSHEET_DAY_OF_1910 = 3654
@@ -60,6 +62,10 @@ def surely_identifies(column: Column) -> bool:
     if column.kind == "dates" or _is_named_as_identifier(column):
         return True
     return column.kind == "text" and len(column.labels().keys) >= max(0.9 * np.sum(~column.absent()), 20)
+
+
+def is_named_as_class(name: str) -> bool:
+    return _CLASS_NAME.fullmatch(_words(name)) is not None
 
 
 def is_free_text(column: Column) -> bool:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from hanse.data.cohort import RowCounts
 from hanse.data.schema import DOMINANT_SHARE, FEWEST_SITES, FEWEST_SUBJECTS, Schema
 from hanse.plan.plan import Plan
+from hanse.secure.members import MOST_SITES_FULLY_CONNECTED, reach
 
 DOMINANT_PAIR = 0.95
 
@@ -113,6 +114,12 @@ def _cautions(plan: Plan, is_exact: bool, site_count: int | None, counts: Mappin
         and (site_count is None or sampled < site_count),
         "A round that a real site misses goes on without it, which shows roughly what that site sends.": (
             not is_exact and (site_count is None or site_count > (settings.federation.quorum or FEWEST_SITES))
+        ),
+        f"In a sum of over {MOST_SITES_FULLY_CONNECTED} sites, each masks with only "
+        f"{2 * reach(site_count or 100_000)} or fewer others, drawn at random. If those all side with the coordinator, "
+        "they can read its part. While at most a third of the sum's sites do, "
+        "the chance that any part shows is below 2^-40.": (
+            plan.scheme.hides_single_sites and (site_count is None or site_count > MOST_SITES_FULLY_CONNECTED)
         ),
         "Rows are counted as people, since 'data.subject' is not set. Set it if a person can have several rows.": (
             settings.data.subject is None

@@ -11,7 +11,7 @@ import numpy as np
 
 from hanse.arrays import Floats
 from hanse.data.cohort import SPLIT_WORDS
-from hanse.data.identifiers import Content, content_of, likely_code_for_missing, observed
+from hanse.data.identifiers import MOST_LIKELY_CLASSES, Content, content_of, likely_code_for_missing, observed
 from hanse.data.images.listing import holds_images
 from hanse.data.tables import Column, Table
 from hanse.errors import InputError
@@ -78,7 +78,7 @@ def _task(columns: list[Column]) -> tuple[Task, bool]:
     if any(column.kind == "text" for column in columns):
         return "classification", False
     values = np.unique(np.concatenate([observed(column) for column in columns]))
-    if np.any(values % 1) or len(values) > 20:
+    if np.any(values % 1) or len(values) > MOST_LIKELY_CLASSES:
         return "regression", False
     return "classification", len(values) > 2
 

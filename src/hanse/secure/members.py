@@ -2,7 +2,8 @@
 
 Among many sites, each masks with only the h before it and the h after it on a random circle (Bell et al., 2020). The
 sum of the honest sites stays all that can be learned unless two runs of h colluding sites cut the circle. If a third
-of K sites collude, chosen before the circle is drawn, the chance of that is below K² / 3^(2h), and h makes it 2^-40.
+of the sum's K sites collude, chosen before the circle is drawn, the chance of that is below K² / 3^(2h), and h makes
+it 2^-40. A new circle is drawn whenever the members or their keys change, and the chances add up.
 """
 
 import hashlib
@@ -38,7 +39,7 @@ class Members:
 
     @cached_property
     def _circle(self) -> list[str]:
-        """Drawn from all the members' fresh keys, so no one party chooses it."""
+        """Drawn from all the members' fresh keys, so no party that follows the protocol chooses it."""
         coin = hashlib.sha256(msgspec.msgpack.encode(dict(self._offers), order="sorted")).digest()
         return sorted(self.names, key=lambda site: hashlib.sha256(coin + site.encode()).digest())
 

@@ -44,7 +44,7 @@ def parse_vary(assignments: Sequence[str]) -> dict[str, list[Any]]:
 def grid(study: Study, vary: Vary, seeds: int) -> list[Cell]:
     _check_shape(vary, seeds)
     # Baselines cost a fit for each site, so they are run only if asked for, not by default.
-    defaults = {} if "baselines" in study._tables.get("simulation", {}) else {"simulation.baselines": False}
+    defaults = {} if study.sets("simulation", "baselines") else {"simulation.baselines": False}
     options = [_options(key, values) for key, values in vary.items()]
     cells = []
     for chosen in itertools.product(*options):

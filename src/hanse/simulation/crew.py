@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hanse.arrays import Named
-from hanse.errors import HanseError, located
+from hanse.errors import HanseError
 from hanse.federation.holdings import Holdings
 from hanse.federation.local_training import CHANGE, GradientLearner, Train
 from hanse.federation.messages import Notice, Question, SumRequest
@@ -14,7 +14,6 @@ from hanse.federation.site import Site, Terms
 from hanse.plan.plan import Plan
 from hanse.secure.encoding import Answer, NotFiniteError
 from hanse.secure.interface import Collector, Sealed, Subtotal
-from hanse.study.code import running_users_code
 
 if TYPE_CHECKING:
     from hanse.learning.gradient.batched import TrainedTogether
@@ -116,7 +115,8 @@ class Crew:
         )
         answer = self._sums.get(" ".join(names))
         if answer is None:
-            trained = self._train(question, chunk)
+            if (trained := self._train(question, chunk)) is None:
+                return False
             if in_one:
                 changes = trained.weighted_change([question.shares[name] for name in names])
                 answer = _outcome(Answer, terms.fields, {CHANGE + n: own for n, own in changes.items()}, len(names))
@@ -126,11 +126,13 @@ class Crew:
         collector.add_for(names, Sealed(self.plan.scheme, terms.layout, answer, lambda _, group, element: element))
         return True
 
-    def _train(self, question: Train, chunk: "Chunk") -> "TrainedTogether":
+    def _train(self, question: Train, chunk: "Chunk") -> "TrainedTogether | None":
         assert self._batching is not None
-        jobs = [question.job(self.sites[name].holdings) for name in chunk.sites]
-        with located(site=chunk.sites[0]), running_users_code("The model failed in training"):
+        try:
+            jobs = [question.job(self.sites[name].holdings) for name in chunk.sites]
             return self._batching.trainer.train(jobs, self._batching.first_layer if chunk.by_first_layer else None)
+        except Exception:  # One at a time, the fault comes again at the site that has it.
+            return None
 
     def _hold_each(
         self, question: Train, names: list[str], trained: "TrainedTogether", terms: Terms, part: Part

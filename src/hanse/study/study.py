@@ -79,6 +79,10 @@ class Study:
         """A copy with other values for some dotted keys."""
         return Study(self.folder, **with_changes(self._tables, changes))
 
+    def sets(self, table: str, key: str) -> bool:
+        """Whether its author gave this key, rather than left it to its default."""
+        return key in _table(self._tables, table)
+
     @property
     def code(self) -> list[Code]:
         return [own for own in (self.own_model, self.own_loss) if isinstance(own, Code)]

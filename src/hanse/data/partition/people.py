@@ -1,18 +1,14 @@
 """The people whom a partition's rules apply to, each with one class or one value."""
 
-import re
-
 import numpy as np
 
 from hanse.arrays import Floats, Integers
 from hanse.data.cohort import SPLIT_WORDS, TRAIN
+from hanse.data.identifiers import MOST_LIKELY_CLASSES, is_named_as_class
 from hanse.data.sample import Sample
 from hanse.data.selection import satisfies
 from hanse.errors import InputError
-from hanse.names import label_order, name_key
-
-_MOST_LIKELY_CLASSES = 20
-_CLASS_NAME = re.compile(r"(.*_)?(label|class|category|digit|diagnosis)")
+from hanse.names import label_order
 
 
 class Trainees:
@@ -78,5 +74,5 @@ class Trainees:
         if data.positive is not None or data.classes is not None or column.kind == "text":
             return True
         values = np.unique(column.numbers())
-        is_named_as_class = self._sample.has_class_indices or bool(_CLASS_NAME.fullmatch(name_key(data.target)))
-        return not np.any(values % 1) and (is_named_as_class or len(values) <= _MOST_LIKELY_CLASSES)
+        looks_like_class = self._sample.has_class_indices or is_named_as_class(data.target)
+        return not np.any(values % 1) and (looks_like_class or len(values) <= MOST_LIKELY_CLASSES)

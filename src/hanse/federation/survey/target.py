@@ -1,11 +1,10 @@
 """Agreeing on the task and its classes."""
 
-import re
-
 import numpy as np
 from msgspec.structs import replace
 
 from hanse.arrays import Named
+from hanse.data.identifiers import MOST_LIKELY_CLASSES, is_named_as_class
 from hanse.data.rows import class_positions, events
 from hanse.data.sample import Sample
 from hanse.data.schema import FEWEST_SUBJECTS, OTHER, UNKNOWN, Target, label_positions
@@ -19,14 +18,12 @@ from hanse.federation.survey.findings import Findings
 from hanse.federation.survey.labels import check_spelling, count_labels, propose_labels
 from hanse.federation.survey.numbers import numbers_in, people_off_the_mode, pooled_moments
 from hanse.federation.survey.rows import learn_counts
-from hanse.names import label_text, name_key
+from hanse.names import label_text
 from hanse.secure.encoding import Field, Fields, Kind
 from hanse.study.settings import Data, Settings, Task
 from hanse.study.study import IMAGE_MODELS
 
-MOST_LIKELY_CLASSES = 20  # More distinct whole numbers than this are taken as a quantity.
 MOST_CLASSES = 1000
-_CLASS_NAME = re.compile(r"(.*_)?(label|class|category|digit|diagnosis)")
 _SIGNS = ("text", "numbers", "fractions", "beyond 0 and 1", "more than two", "many", "class indices")
 
 
@@ -167,9 +164,9 @@ def _discover(
     if not signs["text"] and not signs["beyond 0 and 1"]:
         return "classification", ["0", "1"]
 
-    is_named_as_class = _CLASS_NAME.fullmatch(name_key(data.target)) and not signs["fractions"]
+    looks_like_class = is_named_as_class(data.target) and not signs["fractions"]
     has_indices = signs["class indices"] and not signs["many"]
-    is_certain = task is not None or signs["text"] or is_named_as_class or has_indices
+    is_certain = task is not None or signs["text"] or looks_like_class or has_indices
     if not is_certain and (signs["fractions"] or (signs["many"] and not signs["class indices"])):
         return "regression", []
     doubt = InputError(

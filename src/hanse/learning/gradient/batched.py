@@ -11,6 +11,7 @@ from torch.func import functional_call, vmap
 
 from hanse.arrays import Named
 from hanse.data.rows import Rows
+from hanse.learning.gradient.chain import Chain
 from hanse.learning.gradient.first_layer import FirstLayer, FirstLayerSteps
 from hanse.learning.gradient.job import Job, Trained
 from hanse.learning.gradient.schedule import NO_ROW, schedule
@@ -49,6 +50,9 @@ class BatchedTrainer:
 
     def __init__(self, trainer: Trainer) -> None:
         self._trainer, self._network = trainer, trainer.network
+        module = self._network.module
+        self._has_ties = len(list(module.named_parameters(remove_duplicate=False))) > len(list(module.parameters()))
+        self._chain = Chain.of(module)
         # By the rows' identity, which the entry keeps alive.
         self._inputs: dict[int, tuple[Rows, Tensor]] = {}
         self._products: dict[int, Tensor] = {}
@@ -62,7 +66,7 @@ class BatchedTrainer:
         network.module.train()
         names = [name for name in network.trainable if first is None or name not in (first.weight, first.bias)]
         starts = self._trainer.tensors(job.weights, names)
-        weights = [start.expand(sites, *start.shape).clone(memory_format=torch.contiguous_format) for start in starts]
+        weights = [_for_each_site(start, sites) for start in starts]
         update = self._update(jobs, names, weights, starts)
 
         counts = [len(own.rows) for own in jobs]
@@ -88,7 +92,7 @@ class BatchedTrainer:
                     leaves = [weight[:active].requires_grad_() for weight in weights]
                 rows = all_rows[step, :active]
                 fed = (
-                    table.index_select(0, rows.view(-1)).unflatten(0, rows.shape)
+                    table.index_select(0, rows.view(-1)).view(*rows.shape, *table.shape[1:])
                     if layer is None
                     else layer.outputs(rows).requires_grad_()
                 )
@@ -129,13 +133,16 @@ class BatchedTrainer:
 
         def outputs(own: dict[str, Tensor], batch: Tensor) -> Any:
             if first is None:
-                return functional_call(module, own, (batch,))
-            unused = torch.zeros((), device=fed.device).expand(len(batch), *schema.tensor_shape or [schema.input_count])
-            with first.giving(batch):
-                return functional_call(module, own, (unused,))
+                return functional_call(module, own, (batch,), tie_weights=self._has_ties)
+            with first.giving(batch, schema.tensor_shape or [schema.input_count]) as stand_in:
+                return functional_call(module, own, (stand_in,), tie_weights=self._has_ties)
 
         with self._network.precision():
-            raw = fed if first is not None and first.layer is module else vmap(outputs)(weights, fed)
+            # A chain would pass over what comes before a first layer, which must be nothing.
+            if self._chain is not None and fed.ndim == 3 and (first is None or first.layer is self._chain.first):
+                raw = self._chain(weights, fed, skips_first=first is not None)
+            else:
+                raw = vmap(outputs)(weights, fed)
             raw, targets = raw.flatten(0, 1), targets.flatten(0, 1)
             if self._trainer.own_loss is None:
                 return self._trainer.losses(raw, targets)
@@ -162,3 +169,10 @@ class BatchedTrainer:
                 self._stacked[keys] = products
         weight, *bias = self._trainer.tensors(jobs[0].weights, [name for name in (first.weight, first.bias) if name])
         return FirstLayerSteps(inputs, products, weight, bias[0] if bias else None, jobs[0].learning_rate)
+
+
+def _for_each_site(start: Tensor, sites: int) -> Tensor:
+    """A matrix is stored transposed, as a linear layer's batched product reads it and as its gradient comes."""
+    if start.ndim == 2:
+        return start.T.repeat(sites, 1, 1).mT
+    return start.expand(sites, *start.shape).clone(memory_format=torch.contiguous_format)

@@ -22,6 +22,8 @@ MOST_SITES = 1000
 # The values that a batch of sites keeps at hand in each step. On a CPU they should fit its caches.
 MOST_VALUES = {"cpu": 3_500_000, "cuda": 300_000_000}
 MOST_INPUT_VALUES = 1 << 25
+TRIAL_RATE = 0.02
+_PLAIN_MEANS = (nn.CrossEntropyLoss, nn.BCEWithLogitsLoss, nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss)
 
 
 class Chunk(NamedTuple):
@@ -97,10 +99,12 @@ def _agrees(trainer: Trainer, example: Job, first: FirstLayer | None) -> bool:
         recipe = msgspec.structs.replace(
             example.recipe, optimizer="sgd", batch_size=5, local_epochs=2, local_steps=None
         )
-        return replace(example, rows=rows, recipe=recipe, seed=count, learning_rate=min(example.learning_rate, 0.01))
+        return replace(example, rows=rows, recipe=recipe, seed=count, learning_rate=TRIAL_RATE)
 
     jobs = [trial(8), trial(3)]
     try:
+        if not _has_a_loss_for_each_row(trainer, jobs[0]):
+            return False
         with warnings.catch_warnings():
             warnings.simplefilter("error")  # torch warns where it falls back on a loop over the sites.
             together = BatchedTrainer(trainer).train(jobs, first)
@@ -108,13 +112,24 @@ def _agrees(trainer: Trainer, example: Job, first: FirstLayer | None) -> bool:
     except Exception:  # Any fault of the module's own comes again, and is reported, when it trains alone.
         return False
     tolerance = 0.1 if trainer.network.is_mixed else 2e-3
+    has_moved = False
     for alone, batched in pairs:
         for name, change in alone.items():
-            start = np.nan_to_num(np.abs(example.weights[name]), posinf=0)
-            rounding = 1e-6 * start.max(initial=0) if change.dtype.kind == "f" else 0
-            if (
-                not np.abs(change - batched[name]).max(initial=0)
-                <= tolerance * np.abs(change).max(initial=0) + rounding + 1e-9
-            ):
+            size, start = np.abs(change).max(initial=0), np.nan_to_num(np.abs(example.weights[name]), posinf=0)
+            rounding = 1e-6 * start.max(initial=0) + 1e-9 if change.dtype.kind == "f" else 0
+            if not np.abs(change - batched[name]).max(initial=0) <= tolerance * size + rounding:
                 return False
-    return True
+            has_moved |= size > 100 * rounding
+    return has_moved  # If nothing has, the trial shows nothing.
+
+
+def _has_a_loss_for_each_row(trainer: Trainer, job: Job) -> bool:
+    """A loss that averages by itself may weight its rows, which a trial on a few rows can miss."""
+    loss, network = trainer.own_loss, trainer.network
+    if loss is None or (type(loss) in _PLAIN_MEANS and getattr(loss, "weight", None) is None):
+        return getattr(loss, "ignore_index", -1) < 0
+    with torch.no_grad():
+        losses = trainer.losses(
+            network.module(network.as_input(job.rows.inputs[:])), network.as_tensor(job.rows.targets)
+        )
+    return losses.shape == (len(job.rows),)

@@ -37,10 +37,19 @@ class FirstLayer(NamedTuple):
         return flat @ flat.T + (self.bias is not None)  # The bias is a weight on an input of 1.
 
     @contextmanager
-    def giving(self, outputs: Tensor) -> Iterator[None]:
-        vars(self.layer)["forward"] = lambda _: outputs
+    def giving(self, outputs: Tensor, row_shape: Sequence[int]) -> Iterator[Tensor]:
+        """The layer gives these outputs for the stand-in inputs that are yielded, and for nothing else."""
+        # Not a number, so that any other use of the inputs shows.
+        stand_in = torch.full((), torch.nan, dtype=self.layer.weight.dtype, device=outputs.device)
+
+        def forward(inputs: Tensor) -> Tensor:
+            if inputs.data_ptr() != stand_in.data_ptr() or inputs.ndim != 2:
+                raise ValueError("The module changes its inputs before the first layer.")
+            return outputs
+
+        vars(self.layer)["forward"] = forward
         try:
-            yield
+            yield stand_in.expand(len(outputs), *row_shape)
         finally:
             del vars(self.layer)["forward"]
 
