@@ -55,11 +55,11 @@ def test_each_worker_holds_its_own_sites_of_one_file(client):
 
 def test_the_command_takes_an_address_and_names_a_bad_file(client, tmp_path):
     study_file = write_study(tmp_path)
-    arguments = ["simulate", study_file, "--out", tmp_path / "run", "--cluster", client.scheduler.address]
-    assert command(*arguments).returncode == 0
+    arguments = ["simulate", study_file.name, "--out", "run", "--cluster", client.scheduler.address]
+    assert command(*arguments, folder=tmp_path).returncode == 0
     assert (tmp_path / "run/model/model.safetensors").read_bytes() == weights_file(hanse.simulate(study_file).model)
     (tmp_path / "s2.csv").write_text("")
-    done = command(*arguments)
+    done = command(*arguments, folder=tmp_path)
     assert done.returncode == 2 and "site s2" in done.stderr and "Traceback" not in done.stderr
 
 

@@ -25,15 +25,20 @@ from hanse.secure.members import MOST_SITES_FULLY_CONNECTED, Members
 from hanse.secure.streams import Stream, scratch
 
 KEY_BYTES = 32
+MOST_SITES_WITH_READY_CIPHERS = 2000
 
 
 class _Pair(NamedTuple):
     offer: bytes
-    stream: Stream
-    token_key: bytes
+    keys: bytes  # For the mask, then for tokens.
+    ready_stream: Stream | None
+
+    @property
+    def stream(self) -> Stream:
+        return self.ready_stream or Stream(self.keys[:KEY_BYTES])
 
     def token(self, number: int, owner: str) -> bytes:
-        return hmac.digest(self.token_key, number.to_bytes(8) + owner.encode(), "sha256")
+        return hmac.digest(self.keys[KEY_BYTES:], number.to_bytes(8) + owner.encode(), "sha256")
 
 
 class PairwiseMasks:
@@ -50,7 +55,10 @@ class PairwiseMasks:
             raise ProtocolError("A sum's number came twice, which would put one mask on two payloads.")
         if members.offer_of(self._site) != self.offer or len(members.names) < 2:
             raise ProtocolError("A masked sum needs this site's key and at least one other.")
-        pairs = {other: self._pair(other, members.offer_of(other) or b"") for other in members.neighbours(self._site)}
+        few = len(members.names) <= MOST_SITES_WITH_READY_CIPHERS
+        pairs = {
+            other: self._pair(other, members.offer_of(other) or b"", few) for other in members.neighbours(self._site)
+        }
         # Sampled rounds keep meeting new neighbours, and memory must not grow with them.
         self._pairs = pairs if len(self._pairs) > max(MOST_SITES_FULLY_CONNECTED, len(pairs)) else self._pairs
         masks = [(self._site < other, pair.stream) for other, pair in pairs.items()]
@@ -66,7 +74,7 @@ class PairwiseMasks:
             raise ProtocolError("Only the latest attempt at a sum may be unlocked.")
         return self._key
 
-    def _pair(self, other: str, offer: bytes) -> _Pair:
+    def _pair(self, other: str, offer: bytes, is_among_few: bool) -> _Pair:
         if other not in self._pairs or self._pairs[other].offer != offer:
             try:
                 secret = self._secret.exchange(X25519PublicKey.from_public_bytes(offer))
@@ -74,7 +82,8 @@ class PairwiseMasks:
                 raise ProtocolError(f"The masking key of site {other} is not valid.") from error
             purpose = msgspec.msgpack.encode(["hanse masks", sorted([(self._site, self.offer), (other, offer)])])
             keys = HKDF(hashes.SHA256(), length=2 * KEY_BYTES, salt=None, info=purpose).derive(secret)
-            self._pairs[other] = _Pair(offer, Stream(keys[:KEY_BYTES]), keys[KEY_BYTES:])
+            # A ready cipher takes over a kilobyte, too much for every pair in a simulation of thousands of sites.
+            self._pairs[other] = _Pair(offer, keys, Stream(keys[:KEY_BYTES]) if is_among_few else None)
         return self._pairs[other]
 
 

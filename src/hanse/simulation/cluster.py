@@ -10,6 +10,7 @@ import secrets
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from hanse.errors import HanseError, InputError
@@ -20,6 +21,7 @@ from hanse.plan.plan import Plan
 from hanse.secure.interface import Collector, Scheme
 from hanse.simulation.crew import Crew, Part, Task, merged
 from hanse.simulation.sources import site_samples
+from hanse.study.source import Source
 from hanse.study.study import Study
 
 SECONDS_TO_CONNECT, SECONDS_FOR_A_WORKER = 30, 3600
@@ -58,7 +60,9 @@ class Cluster:
             announce("Waiting for the cluster's workers")
             self._client.wait_for_workers(1, timeout=SECONDS_FOR_A_WORKER)
             self._homes = sorted(self._client.nthreads())
-            self._whole = _Share(f"{self._run} all", plan.study, slice(None), os.urandom(32), batched)
+            self._whole = _Share(
+                f"{self._run} all", _with_absolute_paths(plan.study), slice(None), os.urandom(32), batched
+            )
             # As tasks, not scattered data, so that the scheduler can give a lost share out again.
             self._shares = [self._submit(home, copy.copy, self._share(n)) for n, home in enumerate(self._homes)]
             announce("Reading the data at the workers")
@@ -103,7 +107,7 @@ class Cluster:
                 self._client.close()
 
     def _share(self, number: int) -> _Share:
-        study, every = copy.copy(self._plan.study), slice(number, None, len(self._homes))
+        study, every = copy.copy(self._whole.study), slice(number, None, len(self._homes))
         if study.sources:  # A worker is sent its own sites' data only.
             study.sources, study._tables, every = dict(list(study.sources.items())[every]), {}, slice(None)
         return replace(self._whole, key=f"{self._run} {number}", study=study, every=every)
@@ -148,6 +152,19 @@ def _futures(arguments: Sequence[Any]) -> list[Any]:
     from distributed import Future
 
     return [argument for argument in arguments if isinstance(argument, Future)]
+
+
+def _with_absolute_paths(study: Study) -> Study:
+    """A worker has another working directory."""
+
+    def absolute(source: Source) -> Source:
+        files = {key: own.absolute() for key, own in vars(source).items() if isinstance(own, Path)}
+        return replace(source, **files)  # type: ignore[arg-type]
+
+    study = copy.copy(study)
+    study.sources = {name: absolute(source) for name, source in study.sources.items()}
+    study.to_divide = study.to_divide and absolute(study.to_divide)
+    return study
 
 
 def _connect(address: str) -> Any:
