@@ -177,6 +177,36 @@ def test_commands_that_are_run_again_after_the_end_just_say_so(tmp_path):
     assert "The run has ended" in run.output("s0") and run.result() == before
 
 
+PAUSE_BEFORE_THE_RECEIPT = """
+import os, signal
+from hanse.network.joining.participant import Participant
+
+send = Participant._send_last_reply
+
+def pause_and_send(*arguments):
+    print("Paused", flush=True)
+    os.kill(os.getpid(), signal.SIGSTOP)
+    send(*arguments)
+
+Participant._send_last_reply = pause_and_send
+"""
+
+
+def test_a_coordinator_that_restarts_before_a_sites_receipt_still_gets_it(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(PAUSE_BEFORE_THE_RECEIPT)
+    with Federation(write_study(tmp_path)) as run:
+        run.serve()
+        run.join("s0", PYTHONPATH=str(tmp_path))
+        for site in run.sites[1:]:
+            run.join(site)
+        run.wait_for("Paused", "s0")
+        run.finish(*run.sites[1:])
+        run.restart(COORDINATOR)
+        run.processes["s0"].send_signal(signal.SIGCONT)
+        run.finish(seconds=30)
+    assert "has not reached" not in run.output(COORDINATOR)
+
+
 def test_a_study_that_divides_one_file_runs_unchanged(tmp_path):
     cohort(300)[["age", "dose", "sick", "site"]].to_csv(tmp_path / "all.csv", index=False)
     study = "[data]\ntarget = 'sick'\n[simulation]\nfile = 'all.csv'\nsite_column = 'site'\n"

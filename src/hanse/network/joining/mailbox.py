@@ -29,10 +29,10 @@ class Mailbox:
         self._last_serial = 0
         self._serial, self._frame, self._filled = 0, memoryview(b""), 0  # Of the command on its way in.
 
-    def next_command(self) -> Command | None:
+    def next_command(self, seconds: float | None = None) -> Command | None:
         """None if there was none for a while."""
         if not self._is_whole:
-            self._exchange(None)
+            self._exchange(None, seconds)
         if not self._is_whole:
             return None
         frame, self._frame, self._filled = self._frame, memoryview(b""), 0
@@ -57,9 +57,10 @@ class Mailbox:
         standing: Standing = wire.decode(body, Standing)
         return standing
 
-    def reply(self, body: bytes, is_failure: bool = False, seconds: float | None = None) -> None:
+    def reply(self, body: bytes, is_failure: bool = False, seconds: float | None = None) -> bool:
+        """Whether the coordinator took it."""
         path = "/failure" if is_failure else "/reply"
-        self._exchange(lambda: self._connection.request("POST", path, self._stamp(self._last_serial), body), seconds)
+        return self._exchange(lambda: self._connection.request("POST", path, self._stamp(self._last_serial), body), seconds)
 
     def upload(self, blocks_from: Callable[[int], bytes | Iterable[Bytes]], size_from: Callable[[int], int]) -> None:
         has_tried = False
@@ -82,7 +83,7 @@ class Mailbox:
     def _stamp(self, serial: int = 0, start: int = 0) -> dict[str, object]:
         return {"run": self._run, "site": self._site, "serial": serial, "start": start, "log": self._log_head()}
 
-    def _exchange(self, send: Send | None, seconds: float | None = None) -> None:
+    def _exchange(self, send: Send | None, seconds: float | None = None) -> bool:
         """The answer to a reply is the next command, which saves a round trip."""
 
         def attempt() -> None:
@@ -100,6 +101,8 @@ class Mailbox:
                 raise RunIsOverError from refusal
             if refusal.status not in (_CLOSED, _MALFORMED):
                 raise
+            return False
+        return True
 
     def _receive(self, response: http.client.HTTPResponse) -> None:
         if response.status == http.client.NO_CONTENT:

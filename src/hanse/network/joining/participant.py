@@ -212,7 +212,11 @@ class Participant:
         body = wire.to_bytes(None)
         self.log.add(_of_bytes(Entry(what=PURPOSES[type(message)], readable_by="the coordinator"), body))
         with contextlib.suppress(UnreachableError, RunIsOverError):  # It may have heard, and gone.
-            self.mailbox.reply(body, seconds=SECONDS_FOR_LAST_REPLY)
+            while not self.mailbox.reply(body, seconds=SECONDS_FOR_LAST_REPLY):
+                # A coordinator that has restarted posts the command anew, and waits for a reply to that one.
+                again = self.mailbox.next_command(SECONDS_FOR_LAST_REPLY)
+                if again is None or type(again.message) is not type(message):
+                    return
 
 
 def _of_bytes(entry: Entry, body: bytes) -> Entry:
