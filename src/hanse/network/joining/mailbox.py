@@ -60,7 +60,9 @@ class Mailbox:
     def reply(self, body: bytes, is_failure: bool = False, seconds: float | None = None) -> bool:
         """Whether the coordinator took it."""
         path = "/failure" if is_failure else "/reply"
-        return self._exchange(lambda: self._connection.request("POST", path, self._stamp(self._last_serial), body), seconds)
+        return self._exchange(
+            lambda: self._connection.request("POST", path, self._stamp(self._last_serial), body), seconds
+        )
 
     def upload(self, blocks_from: Callable[[int], bytes | Iterable[Bytes]], size_from: Callable[[int], int]) -> None:
         has_tried = False

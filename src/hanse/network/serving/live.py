@@ -211,5 +211,7 @@ def _environment() -> Environment:
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
     environment.globals.update(glossary=glossary)
-    environment.filters.update(score=formatting.score, series=formatting.series, whole="{:,}".format)
+    environment.filters.update(
+        metric_title=glossary.TITLES.__getitem__, score=formatting.score, series=formatting.series, whole="{:,}".format
+    )
     return environment
