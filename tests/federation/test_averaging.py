@@ -331,3 +331,16 @@ def test_a_dataset_of_images_gives_the_same_model_as_its_tensors():
     ]
     assert weights_file(results[0].model) == weights_file(results[1].model)
     assert results[0].baselines == results[1].baselines
+
+
+def test_a_sites_test_rows_pass_through_each_rounds_model_once(monkeypatch):
+    passes, outputs = [], Network.outputs
+    monkeypatch.setattr(Network, "outputs", lambda self, inputs: passes.append(len(inputs)) or outputs(self, inputs))
+    table = cohort(4800)
+    training = {"algorithm": "fedavg", "rounds": 3}
+    result = hanse.simulate(study(table, model={"name": "mlp"}, training=training), workers=1)
+    held_out = table[table.fold == "test"]
+    assert sorted(rows for rows in passes if rows > 250) == sorted([*held_out.site.value_counts()] * 3)
+    sick = np.asarray(result.model.predict(held_out)["probability_1"])
+    loss = -np.log(np.where(held_out.sick, sick, 1 - sick)).mean()
+    assert result.record.rounds[-1].scores["loss"].value == pytest.approx(loss, rel=1e-5)

@@ -1,5 +1,6 @@
 """A site's side of a gradient round."""
 
+import hashlib
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,15 +20,27 @@ if TYPE_CHECKING:
 
 CHANGE, CONTROL = "change of ", "control of "
 MOST_VALUES_IN_64_BITS = 1 << 18  # A larger model's traffic matters more than bits beyond float32's.
+FEWEST_ROWS_TO_REMEMBER = 256  # Fewer are scored in about the time that it takes to hash the weights.
 
 
 class GradientLearner:
     def __init__(self, trainer: "Trainer", recipe: Recipe, rows: Rows) -> None:
         self.trainer, self.recipe, self.rate_unit = trainer, recipe, recipe.rate_unit(rows.inputs)
         self.model_bytes = sum(tensor.nbytes for tensor in trainer.network.travelling().values())
+        self._last_scored: tuple[Rows, bytes, Floats] | None = None
 
     def outputs(self, weights: Named, rows: Rows) -> Floats:
+        """The last are remembered, since the final metrics take several sums over the same outputs."""
         self.check_weights(weights)
+        if len(rows) < FEWEST_ROWS_TO_REMEMBER:
+            return self._compute_outputs(weights, rows)
+        digest = b"".join(hashlib.sha256(weights[name].tobytes()).digest() for name in sorted(weights))
+        last = self._last_scored
+        if last is None or last[0] is not rows or last[1] != digest:
+            last = self._last_scored = rows, digest, self._compute_outputs(weights, rows)
+        return last[2].copy()
+
+    def _compute_outputs(self, weights: Named, rows: Rows) -> Floats:
         self.trainer.network.load(weights)
         return self.trainer.network.outputs(rows.inputs)
 
