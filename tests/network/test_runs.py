@@ -204,7 +204,7 @@ def test_a_coordinator_that_restarts_before_a_sites_receipt_still_gets_it(tmp_pa
         run.restart(COORDINATOR)
         run.processes["s0"].send_signal(signal.SIGCONT)
         run.finish(seconds=30)
-    assert "has not reached" not in run.output(COORDINATOR)
+    assert "No receipt" not in run.output(COORDINATOR)
 
 
 def test_a_study_that_divides_one_file_runs_unchanged(tmp_path):

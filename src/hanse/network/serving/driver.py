@@ -79,7 +79,7 @@ class Driver:
         return ending
 
     async def deliver(self, finish: Finish) -> list[str]:
-        """Returns the sites that did not fetch the model."""
+        """Returns the sites that did not confirm having the model."""
         self.stage, checkpoint = "Sending the model to the sites", self._checkpoint
         self.board.on_reply = lambda site: checkpoint.note(delivered=[*checkpoint.run.delivered, site])
         await self._post(finish, [site for site in self.sites if site not in checkpoint.run.delivered], 0)

@@ -98,7 +98,7 @@ async def _run(driver: Driver, server: socket.socket, hosts: list[str], how: Ser
         # What sites share of their metrics is for the coordinator alone.
         for_sites = replace(record, sites={name: replace(own, scores=None) for name, own in record.sites.items()})
         if undelivered := await driver.deliver(Finish(for_sites, finish.weights)):
-            say(f"The model has not reached {listed(undelivered)}. Run this command again when they are back.")
+            say(f"No receipt came from {listed(undelivered)}. If they lack the model, run this command again.")
     return record
 
 
