@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from hanse.arrays import Integers
+from hanse.arrays import Flags, Integers
 from hanse.data.rows import Rows
 from hanse.data.sample import Sample
 from hanse.data.selection import satisfies
@@ -92,7 +92,8 @@ def make_cohort(
     return Split(train, validation, test), LeftOut(without_target, filtered_out)
 
 
-def _usable(sample: Sample) -> tuple[Sample, int, int]:
+def kept_and_labelled(sample: Sample) -> tuple[Flags, Flags]:
+    """The rows that pass 'data.keep', and those that have a target."""
     data = sample.data
     kept = np.ones(len(sample), bool)
     for name, rule in data.keep.items():
@@ -100,6 +101,11 @@ def _usable(sample: Sample) -> tuple[Sample, int, int]:
     has_target = ~sample.column(data.target).absent()
     if data.event is not None:
         has_target &= ~sample.column(data.event).absent()
+    return kept, has_target
+
+
+def _usable(sample: Sample) -> tuple[Sample, int, int]:
+    data, (kept, has_target) = sample.data, kept_and_labelled(sample)
     usable = sample.where(kept & has_target)
     if data.subject is not None and (unnamed := usable.column(data.subject).absent()).any():
         raise InputError(

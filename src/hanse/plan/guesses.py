@@ -13,6 +13,7 @@ from hanse.arrays import Floats
 from hanse.data.cohort import SPLIT_WORDS
 from hanse.data.identifiers import MOST_LIKELY_CLASSES, Content, content_of, likely_code_for_missing, observed
 from hanse.data.images.listing import holds_images
+from hanse.data.partition import numbered_sites
 from hanse.data.tables import Column, Table
 from hanse.errors import InputError
 from hanse.names import name_key
@@ -63,11 +64,7 @@ def site_names(files: Sequence[Path]) -> list[str]:
     end = _shared_start([own[start:][::-1] for own in words])
     names = ["-".join(own[start : len(own) - end])[:100] for own in words]
     is_usable = all(names) and len(set(map(name_key, names))) == len(names)
-    return (
-        [f"site-{name}" if name.isdigit() else name for name in names]
-        if is_usable
-        else [f"site-{number + 1}" for number in range(len(files))]
-    )
+    return [f"site-{name}" if name.isdigit() else name for name in names] if is_usable else numbered_sites(len(files))
 
 
 def _shared_start(lists: list[list[str]]) -> int:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from hanse.report import charts, comparison, effects, glossary, wording
 from hanse.report.charts import Dot
 from hanse.report.formatting import SHARES
-from hanse.report.record import Record
+from hanse.report.record import Record, Round
 
 MOST_DOTS, MOST_EFFECTS, MOST_POINTS = 20, 15, 200
 MOST_ROUNDS, MOST_SITES, MOST_COEFFICIENTS = 50, 200, 500
@@ -46,16 +46,20 @@ def baselines(record: Record) -> Context:
 
 
 def learning(record: Record) -> Context:
-    main = glossary.headline(*(done.scores for done in record.rounds))
+    return {**learning_curves(record.rounds), "listed": spread(record.rounds, MOST_ROUNDS)}
+
+
+def learning_curves(rounds: list[Round]) -> Context:
+    main = glossary.headline(*(done.scores for done in rounds))
     names, curves = [*filter(None, [main]), "loss"], []
     for name in names:
-        scored = [r for r in record.rounds if r.scores.get(name, comparison.NOT_SCORED).value is not None]
+        scored = [r for r in rounds if r.scores.get(name, comparison.NOT_SCORED).value is not None]
         if len(scored) > 1:
             points = spread(scored, MOST_POINTS)
             numbers, metrics = [r.number for r in points], [r.scores[name] for r in points]
             chart = charts.curve(name, numbers, metrics, as_percent=name in SHARES)
             curves.append({"name": name, "first": scored[0], "last": scored[-1], "chart": chart})
-    return {"names": names, "curves": curves, "listed": spread(record.rounds, MOST_ROUNDS)}
+    return {"names": names, "curves": curves}
 
 
 def sites(record: Record) -> Context:

@@ -85,10 +85,9 @@ class Cluster:
         return {name: outcomes[name] for name in self.names}
 
     def add_up(self, task: Task) -> Sequence[Part]:
-        parts, bare = self._tasks(_add_up, task), replace(task, controls={})
+        parts, layout = self._tasks(_add_up, task), Terms(task.request, task.question.fields()).layout
         while len(parts) > 1:
             branches = (parts[start : start + PARTS_PER_BRANCH] for start in range(0, len(parts), PARTS_PER_BRANCH))
-            layout = Terms(bare.request, bare.question.fields()).layout
             parts = [self._client.submit(_merge, self._plan.scheme, layout, *own, pure=False) for own in branches]
         return self._gather(parts)
 

@@ -9,7 +9,6 @@ from typing import Any
 
 import msgspec
 
-from hanse.data.partition import check_partition
 from hanse.errors import InputError
 from hanse.plan.plan import Plan
 from hanse.study.parsing import parse_assignment
@@ -78,7 +77,6 @@ def _check_shape(vary: Vary, seeds: int) -> None:
 
 def _check(study: Study) -> None:
     plan, settings = Plan(study), study.settings
-    check_partition(settings)
     if sites := settings.simulation.sites or len(study.sources):
         plan.check_site_count(sites)
     for source in filter(None, [study.to_divide, *study.sources.values()]):

@@ -56,7 +56,7 @@ class Crew:
         }
         self._batching: Batching | None = None
         self._step, self._holding = -1, set[str]()
-        self._sums: dict[str, Answer] = {}  # Of whole chunks, by their first site.
+        self._sums: dict[str, Answer] = {}  # Of whole chunks, by their sites' names.
 
     def offers(self) -> dict[str, bytes]:
         return {name: site.offer for name, site in self.sites.items()}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hanse.arrays import Floats, Integers
-from hanse.data.cohort import SPLIT_WORDS, TRAIN
+from hanse.data.cohort import SPLIT_WORDS, TRAIN, kept_and_labelled
 from hanse.data.identifiers import MOST_LIKELY_CLASSES, is_named_as_class
 from hanse.data.sample import Sample
 from hanse.data.selection import satisfies
@@ -16,11 +16,8 @@ class Trainees:
 
     def __init__(self, sample: Sample) -> None:
         data, codes = sample.data, sample.subjects.codes
-        trains = ~sample.column(data.target).absent()
-        if data.event is not None:
-            trains &= ~sample.column(data.event).absent()
-        for name, rule in data.keep.items():
-            trains &= satisfies(sample.column(name), rule)
+        kept, has_target = kept_and_labelled(sample)
+        trains = kept & has_target
         self.usable_rows = trains.copy()
         if data.split is not None:
             parts = sample.column(data.split).labels()

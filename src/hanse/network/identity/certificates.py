@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import ssl
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -104,6 +105,16 @@ def site_key(data: bytes, site: str, authority: x509.Certificate) -> ec.Elliptic
     except (ValueError, TypeError, InvalidSignature, UnsupportedAlgorithm, x509.InvalidVersion):
         pass
     raise ProtocolError(f"This is no certificate of site {site} from this federation's authority.")
+
+
+def client_tls(authority: x509.Certificate) -> ssl.SSLContext:
+    """It trusts this authority and no other."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.minimum_version = ssl.TLSVersion.TLSv1_3
+    context.load_verify_locations(cadata=authority.public_bytes(DER))
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.hostname_checks_common_name = False
+    return context
 
 
 def _name(common_name: str) -> x509.Name:

@@ -1,6 +1,7 @@
 """The file that the coordinator hands to a site, by a channel that they both trust."""
 
 import hashlib
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
@@ -21,6 +22,11 @@ class Invitation(Struct, frozen=True):
     authority: str  # Its certificate. The site trusts no other.
     token: str | None = None  # Good for one key. Absent for a site that has its certificate.
     expires: datetime | None = None
+
+    def addresses_to_try(self, given: Sequence[str]) -> list[Address]:
+        """Any that are given stand in for its own, and take its port if they name none."""
+        default_port = Address.parse(self.addresses[0]).port
+        return [Address.parse(text, default_port) for text in given or self.addresses]
 
     @property
     def authority_certificate(self) -> x509.Certificate:

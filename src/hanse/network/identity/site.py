@@ -10,7 +10,7 @@ from msgspec import Struct
 from hanse.errors import InputError
 from hanse.files import write_atomically
 from hanse.network.identity import certificates
-from hanse.network.identity.certificates import DER, PEM, PrivateKey, key_digest, now
+from hanse.network.identity.certificates import PEM, PrivateKey, key_digest, now
 from hanse.network.identity.invitation import Invitation, token_digest
 from hanse.network.storage import load_json, save_json
 
@@ -112,11 +112,7 @@ class SiteIdentity:
             stale.unlink()
 
     def tls(self, anonymous: bool = False) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.minimum_version = ssl.TLSVersion.TLSv1_3
-        context.load_verify_locations(cadata=self.authority.public_bytes(DER))
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.hostname_checks_common_name = False
+        context = certificates.client_tls(self.authority)
         if self.certificate is not None and not anonymous:
             try:
                 context.load_cert_chain(self._certificate_path, self._key_path(self.certificate))

@@ -39,10 +39,14 @@ class Proxy(NamedTuple):
     headers: dict[str, str]
 
 
+def proxy_setting() -> str:
+    proxies = urllib.request.getproxies()
+    return proxies.get("https") or proxies.get("all") or ""
+
+
 def proxy_for(address: Address) -> Proxy | None:
     """From HTTPS_PROXY, ALL_PROXY and NO_PROXY, in either letter case."""
-    proxies = urllib.request.getproxies()
-    url = proxies.get("https") or proxies.get("all")
+    url = proxy_setting()
     if not url or urllib.request.proxy_bypass(address.host) or urllib.request.proxy_bypass(str(address)):
         return None
     if re.search(r"[/?#].*@", url.rpartition("://")[2]):  # Part of the password would pass for the host.

@@ -13,7 +13,6 @@ from hanse.errors import InputError, ProtocolError, located
 from hanse.federation.holdings import Holdings
 from hanse.federation.site import Site
 from hanse.network import wire
-from hanse.network.addresses import Address
 from hanse.network.identity.invitation import read_invitation
 from hanse.network.identity.roster import Correspondence
 from hanse.network.identity.site import SiteIdentity
@@ -66,8 +65,7 @@ def join(how: Joining, operator: Operator) -> Record | None:
             raise InputError("The file does not exist.", site=invitation.site, file=str(path))
     standing_limits = how.identity_folder / LIMITS_FILE
     limits = read_limits(how.limits or standing_limits) if how.limits or standing_limits.exists() else Limits()
-    default_port = Address.parse(invitation.addresses[0]).port
-    addresses = [Address.parse(text, default_port) for text in how.addresses or invitation.addresses]
+    addresses = invitation.addresses_to_try(how.addresses)
 
     with ExitStack() as stack:
         stack.enter_context(only_process(how.out))

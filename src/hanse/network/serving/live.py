@@ -191,17 +191,12 @@ class _Curves:
 
 
 def _draw(rounds: list[Round]) -> Markup:
-    curves = []
-    for name in filter(None, [glossary.headline(*(done.scores for done in rounds)), "loss"]):
-        scored = [done for done in rounds if name in done.scores and done.scores[name].value is not None]
-        if len(scored) > 1:
-            from hanse.report import charts, sections  # The plotting library is slow to import.
+    if sum(bool(done.scores) for done in rounds) < 2:
+        return Markup()
+    from hanse.report.sections import learning_curves  # The plotting library is slow to import.
 
-            points = sections.spread(scored, sections.MOST_POINTS)
-            numbers, metrics = [done.number for done in points], [done.scores[name] for done in points]
-            chart = charts.curve(name, numbers, metrics, as_percent=name in formatting.SHARES)
-            curves.append({"name": name, "first": scored[0], "last": scored[-1], "chart": chart})
-    return Markup(_environment().get_template("curves.html").render(curves=curves) if curves else "")
+    drawn = learning_curves(rounds)
+    return Markup(_environment().get_template("curves.html").render(drawn) if drawn["curves"] else "")
 
 
 @cache

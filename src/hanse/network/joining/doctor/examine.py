@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from hanse.errors import InputError
-from hanse.network.addresses import Address
 from hanse.network.identity.invitation import Invitation
 from hanse.network.joining.doctor.admission import Admission
 from hanse.network.joining.doctor.clock import check_clock
@@ -20,8 +19,7 @@ def examine(
     invitation: Invitation, source: Source | None, identity: Path | None, addresses: Sequence[str] = ()
 ) -> Iterator[tuple[str, Finding]]:
     """`addresses` stand in for the invitation's."""
-    default_port = Address.parse(invitation.addresses[0]).port
-    places = dict.fromkeys(Address.parse(text, default_port) for text in addresses or invitation.addresses)
+    places = dict.fromkeys(invitation.addresses_to_try(addresses))
     handshake, admission = Handshake(invitation.authority_certificate), Admission(invitation, identity)
     ways: list[Way] = []
     try:

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 from cryptography import x509
 
-from hanse.network.identity.certificates import DER, now
+from hanse.network.identity.certificates import client_tls, now
 from hanse.network.joining.connection import NETWORK_ERRORS
 from hanse.network.joining.doctor.steps import Finding, in_time
 from hanse.network.joining.doctor.way import Way
@@ -24,20 +24,12 @@ class Handshake:
 
     def check(self, way: Way) -> Finding:
         try:
-            status = in_time(lambda: self._ask(way, self._pinned()))
+            status = in_time(lambda: self._ask(way, client_tls(self._authority)))
         except NETWORK_ERRORS as error:
             return Finding("FAILED", self._diagnose(way, error))
         if status != http.HTTPStatus.UNAUTHORIZED:
             return Finding("FAILED", f"{way.address} answers with status {status}, as no Hanse coordinator would.")
         return Finding("ok", f"{way.address} is the coordinator that wrote the invitation, on TLS 1.3.")
-
-    def _pinned(self) -> ssl.SSLContext:
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        context.minimum_version = ssl.TLSVersion.TLSv1_3
-        context.load_verify_locations(cadata=self._authority.public_bytes(DER))
-        context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        context.hostname_checks_common_name = False
-        return context
 
     def _ask(self, way: Way, tls: ssl.SSLContext) -> int:
         with contextlib.closing(http.client.HTTPConnection(*way.address)) as connection:
@@ -56,7 +48,7 @@ class Handshake:
                 "Check the port. If it is right, a firewall on the way may be blocking TLS: ask IT."
             )
         if is_wrong_time(error):  # The clock's step can still say how far off it is.
-            timeless = self._pinned()
+            timeless = client_tls(self._authority)
             timeless.verify_flags |= _NO_CHECK_TIME
             with contextlib.suppress(*NETWORK_ERRORS):
                 in_time(lambda: self._ask(way, timeless))

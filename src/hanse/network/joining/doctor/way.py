@@ -2,11 +2,10 @@
 
 import http.client
 import socket
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 from hanse.network.addresses import Address
-from hanse.network.joining.connection import NETWORK_ERRORS, proxy_for
+from hanse.network.joining.connection import NETWORK_ERRORS, proxy_for, proxy_setting
 from hanse.network.joining.doctor.steps import STEP_SECONDS, Finding, in_time
 from hanse.network.joining.faults import explain
 
@@ -49,7 +48,7 @@ class Way:
     def check_proxy(self) -> Finding:
         if self._proxy is None:
             bypass = f"NO_PROXY bypasses the proxy for {self.address.host}."
-            return Finding("skipped", bypass if _proxy_setting() else "None is set in HTTPS_PROXY.")
+            return Finding("skipped", bypass if proxy_setting() else "None is set in HTTPS_PROXY.")
         try:
             in_time(self.open).close()
         except (http.client.HTTPException, ConnectionError):
@@ -80,11 +79,6 @@ class Way:
         except OSError as error:
             return error
         return None
-
-
-def _proxy_setting() -> str:
-    proxies = urllib.request.getproxies()
-    return proxies.get("https") or proxies.get("all") or ""
 
 
 def _by_family(ips: list[str]) -> str:
