@@ -40,7 +40,7 @@ def test_every_setting_is_documented():
     page = (ROOT / "docs" / "study.md").read_text()
     for table in msgspec.structs.fields(Settings):
         is_section = isinstance(table.type, type) and issubclass(table.type, Section)
-        for key in table.type.__struct_fields__ if is_section else [table.name]:
+        for key in table.type.__struct_encode_fields__ if is_section else [table.name]:
             assert f"`{key}`" in page or f"`{table.name}.{key}`" in page
 
 

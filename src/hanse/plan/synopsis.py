@@ -23,8 +23,8 @@ def _changed(settings: Settings) -> list[str]:
     told = {"data.event", "data.split", "data.test_fraction", "model.name", "training.algorithm"}
     changed = [f"seed = {settings.seed}"] * (settings.seed != plain.seed)
     for table, own in msgspec.structs.asdict(settings).items():
-        for key in own.__struct_fields__ if isinstance(own, Section) else ():
-            value = getattr(own, key)
-            if value != getattr(getattr(plain, table), key) and f"{table}.{key}" not in told:
+        for field in msgspec.structs.fields(own) if isinstance(own, Section) else ():
+            key, value = field.encode_name, getattr(own, field.name)
+            if value != getattr(getattr(plain, table), field.name) and f"{table}.{key}" not in told:
                 changed.append(f"{table}.{key} = {msgspec.json.format(msgspec.json.encode(value), indent=0).decode()}")
     return changed

@@ -5,6 +5,8 @@ from msgspec import Struct
 from hanse.data.cohort import LeftOut, RowCounts
 from hanse.data.description import Description
 from hanse.data.schema import Schema
+from hanse.federation.costs import Cost, Costs
+from hanse.federation.spread import Spread
 from hanse.learning.coefficients import Coefficient
 from hanse.models.metrics import Scores
 from hanse.plan.disclosure import Disclosure
@@ -26,9 +28,10 @@ class SiteRecord(Struct, frozen=True, kw_only=True):
 
 class Round(Struct, frozen=True):
     number: int
-    seconds: float  # Since the study began.
+    seconds: float  # Since the study began. Virtual, if the simulation has a clock.
     scores: Scores  # Empty if the model was not scored after this round.
     missing: dict[str, str] = {}  # Why, by site.
+    cost: Cost | None = None  # Of all sites, up to here.
 
 
 class Baselines(Struct, frozen=True):
@@ -55,4 +58,6 @@ class Record(Struct, frozen=True, kw_only=True):
     imputed: list[str]  # Columns with missing values that were filled in.
     notes: list[str]
     disclosure: Disclosure
+    costs: Costs | None = None
+    spread: Spread | None = None  # Only where the sites keep their own metrics.
     failure: str | None = None  # Why training stopped short.

@@ -71,16 +71,16 @@ def with_changes(tables: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[
 def convert(table: object, section: type[S], path: str = "") -> S:
     if not isinstance(table, Mapping):
         raise InputError(f"'{path[:-1]}' must be a table: put its keys under a line [{path[:-1]}].")
-    fields = {field.name: field for field in msgspec.structs.fields(section)}
+    fields = {field.encode_name: field for field in msgspec.structs.fields(section)}
     for key in table:
         if key not in fields:
             raise InputError(f"Unknown key '{path}{key}'.{_suggest_key(str(key), path)}")
     values = {}
     for name, field in fields.items():
         if _is_section(field.type):
-            values[name] = convert(table.get(name, {}), field.type, f"{name}.")
+            values[field.name] = convert(table.get(name, {}), field.type, f"{name}.")
         elif name in table:
-            values[name] = _convert_value(table[name], field.type, path + name)
+            values[field.name] = _convert_value(table[name], field.type, path + name)
         elif field.required:
             raise InputError(f"The study needs '{path}{name}'.")
     return section(**values)
@@ -97,7 +97,7 @@ def _suggest_key(key: str, path: str) -> str:
         return f' It belongs with a file: under [sites], as name = {{ file = "...", {key} = "..." }}.'
     known = [f"simulation.{name}" for name in SOURCE_KEYS]
     for table in msgspec.structs.fields(Settings):
-        inner = table.type.__struct_fields__ if _is_section(table.type) else ()
+        inner = table.type.__struct_encode_fields__ if _is_section(table.type) else ()
         known += [table.name, *(f"{table.name}.{name}" for name in inner)]
     elsewhere = [name for name in known if name.rpartition(".")[2] == key]
     if elsewhere:
@@ -113,10 +113,10 @@ def _convert_value(value: object, annotation: Any, key: str) -> Any:
         return msgspec.convert(value, annotation, strict=False)
     except (msgspec.ValidationError, RecursionError) as error:
         literals = [option for option in (annotation, *get_args(annotation)) if get_origin(option) is Literal]
-        words = [word for option in literals for word in get_args(option)]
-        if words and isinstance(value, str):
+        words: list[Any] = [word for option in literals for word in get_args(option)]
+        if words and (isinstance(value, str) or isinstance(words[0], int)):
             others = " or a number" if any(_is_numeric(option) for option in get_args(annotation)) else ""
-            advice = f"Choose from {listed(words)}{others}.{did_you_mean(value, words)}"
+            advice = f"Choose from {listed(words)}{others}.{did_you_mean(str(value), map(str, words))}"
             raise InputError(f"'{key}' cannot be '{value}'. {advice}") from error
         complaint = str(error).replace("`", "").replace(" | null", "").replace("$", key)
         raise InputError(f"'{key}' has a wrong value. {complaint}.") from error

@@ -15,6 +15,11 @@ NotNegative = Annotated[float, Meta(ge=0, le=1e30)]
 # Two of these are a list, since msgspec 0.23 crashes on a union of a bounded number and a tuple.
 Side = Annotated[int, Meta(ge=4, le=4096)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
+Speed = Annotated[float, Meta(ge=1e-6, le=1e9)]
+# One value for all sites, or a list that is repeated over them.
+Speeds = Speed | Annotated[list[Speed], Meta(min_length=1)]
+Amounts = Seconds | Annotated[list[Seconds], Meta(min_length=1)]
 
 
 class Section(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -65,6 +70,16 @@ class FileOptions(Section, frozen=True, kw_only=True):
     encoding: Name | None = None
 
 
+class Outage(Section, frozen=True, kw_only=True):
+    sites: list[Name]
+    start: Seconds
+    end: Seconds
+
+
+class Slowdown(Outage, frozen=True, kw_only=True):
+    factor: Annotated[float, Meta(ge=1e-3, le=1e6)]
+
+
 class Simulation(Section, frozen=True, kw_only=True):
     site_column: Name | None = None
     sites: Annotated[int, Meta(ge=1, le=100_000)] | None = None
@@ -73,6 +88,13 @@ class Simulation(Section, frozen=True, kw_only=True):
     dirichlet: Positive | None = None
     target_ranges: bool = False
     baselines: bool = True
+    batch_seconds: Speeds | None = None
+    megabits_per_second: Speeds | None = None
+    latency_seconds: Amounts = 0.0
+    watts: Amounts | None = None
+    idle_watts: Amounts | None = None
+    outages: list[Outage] = []
+    slowdowns: list[Slowdown] = []
 
 
 class Model(Section, frozen=True, kw_only=True):
@@ -105,8 +127,13 @@ class Training(Section, frozen=True, kw_only=True):
 
 
 class Federation(Section, frozen=True, kw_only=True):
-    schedule: Literal["sync"] = "sync"
-    weighting: Literal["size", "uniform"] = "size"
+    schedule: Literal["sync", "semi-sync", "async"] = "sync"
+    lambda_: Annotated[float, Meta(gt=0, le=1000)] = field(default=2.0, name="lambda")
+    step_correction: bool = False
+    buffer: Count | None = None
+    weighting: Literal["size", "uniform", "recency", "staleness"] = "size"
+    fairness: Annotated[float, Meta(ge=0, le=10)] = 0.0
+    update_bits: Literal[8, 16] | None = None
     topology: Literal["coordinator"] = "coordinator"
     sites_per_round: Count | None = None
     quorum: Count | None = None
