@@ -53,6 +53,13 @@ def located(*, site: str | None = None, file: str | None = None) -> Iterator[Non
         raise
 
 
+def refuse_first(faults: dict[str, bool]) -> None:
+    """Each message comes with whether it applies."""
+    for message, applies in faults.items():
+        if applies:
+            raise InputError(message)
+
+
 def did_you_mean(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the nearest known word, or nothing."""
     spellings = {option.casefold(): option for option in known}

@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 import hanse
-from hanse.federation.local_training import CheckModel
+from hanse.federation.gradient.learner import CheckModel
 from hanse.learning.gradient.recipe import Rate
 from hanse.learning.gradient.server import ServerOptimizer, ServerState
 from hanse.models.network import Network
@@ -172,7 +172,7 @@ def test_scaffolds_control_is_the_mean_over_all_sites_when_sites_are_sampled(mon
     sampled = tensor_study(
         nn.Linear(4, 2), sites, None, {"algorithm": "scaffold", "rounds": 8}, federation={"sites_per_round": 3}
     )
-    controls, contribution = {}, hanse.federation.local_training.Train.contribution
+    controls, contribution = {}, hanse.federation.gradient.train.Train.contribution
 
     def checked(question, site, done):
         last = {
@@ -185,7 +185,7 @@ def test_scaffolds_control_is_the_mean_over_all_sites_when_sites_are_sampled(mon
         controls.setdefault(site.name, {})[question.round] = done.mean_gradient["weight"]
         return contribution(question, site, done)
 
-    monkeypatch.setattr("hanse.federation.local_training.Train.contribution", checked)
+    monkeypatch.setattr("hanse.federation.gradient.train.Train.contribution", checked)
     outcome, traffic = watch(sampled, monkeypatch)
     members = [tuple(sites) for question, sites, _ in traffic.opened if type(question).__name__ == "Train"]
     assert {len(own) for own in members} == {3} and len(set(members)) > 3

@@ -15,7 +15,9 @@ from hanse.errors import HanseError, ProtocolError
 from hanse.federation.coordinator import coordinate
 from hanse.federation.evaluation import MetricTotals, ShareScores
 from hanse.federation.exact_fit import Loss
-from hanse.federation.local_training import Train
+from hanse.federation.gradient.commit import Commit, TrainAlone
+from hanse.federation.gradient.train import Train
+from hanse.federation.gradient.updates import forms_of
 from hanse.federation.messages import SumRequest, Unlock
 from hanse.federation.remote import Past, RemoteSites
 from hanse.federation.requests import Call, Collect, Pin, RoundDone, Snapshot, Step
@@ -115,7 +117,7 @@ class Faulty:
     def _restart(self, name):
         old, fresh = self.sites[name], plan_and_sites(self.study)[1][name].holdings
         self.sites[name] = site = Site(fresh, self.plan.scheme, list(self.sites))
-        site.pin, fresh.controls = old.pin, old.holdings.controls
+        site.pin, fresh.carried = old.pin, old.holdings.carried
         for notice in self.remote.standing:
             site.reply(notice)
 
@@ -252,7 +254,7 @@ def test_a_site_refuses_sums_over_the_wrong_sites():
     with pytest.raises(ProtocolError, match="must cover all"):
         site.contribute(SumRequest(1000, four, {}))
 
-    ready(sites, Train(1, weights, dict.fromkeys(sites, 0.2), None, {}))
+    ready(sites, Train(1, weights, dict.fromkeys(sites, 0.2), dict.fromkeys(sites, 20)))
     with pytest.raises(ProtocolError, match="at least 3 sites"):
         site.contribute(SumRequest(1001, two, {}, True))
     site.contribute(SumRequest(1002, four, {}, True))
@@ -277,11 +279,17 @@ def test_a_site_refuses_what_the_study_does_not_imply():
 
     sites, schema = surveyed(study(TABLE, training={"algorithm": "fedavg", "rounds": 2}))
     weights = {"weight": np.zeros((1, 4), np.float32), "bias": np.zeros(1, np.float32)}
-    train = Train(2, weights, {"s0": 0.2}, None, {})
+    train = Train(2, weights, {"s0": 0.2}, {"s0": 20})
     assert sites["s0"].reply(train)
     for message in (
         replace(train, round=3),
         replace(train, control=weights),
+        replace(train, steps={"s0": 1}),
+        replace(train, fairness=5.0),
+        replace(train, common_reach=1.0),
+        replace(train, bits={"weight": 8}),
+        TrainAlone(0, 1, weights),
+        Commit(1, {"s0": 0}, {"s0": 0.2}, {}, forms_of(weights), {}, True),
         replace(train, weights={**weights, "bias": np.zeros(2, np.float32)}),
         MetricTotals(weights, "train", schema.target),
         ShareScores(weights),

@@ -191,7 +191,7 @@ def test_a_back_end_chooses_its_own_group():
     """One big integer for a block, as Paillier needs, in place of machine words."""
     from hanse.secure.groups import WideRing
 
-    packed = Scheme(WideRing, PairwiseMasks, MASKED.unlock)
+    packed = Scheme(lambda block: WideRing(block.bits, block.length), PairwiseMasks, MASKED.unlock)
     assert secure_sum(packed, Kind.SCALED, [[0.5, -0.25], [0.125, -0.5]])[0].tolist() == [0.625, -0.75]
 
 

@@ -1,6 +1,6 @@
 """Which sites are in a sum, as they get ready, fail, drop out and come back."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from hanse.data.schema import DOMINANT_SHARE
@@ -8,8 +8,13 @@ from hanse.errors import HanseError, listed
 from hanse.federation.messages import ForgottenError, Question
 from hanse.federation.requests import Call, Program
 from hanse.federation.sites import MissingSiteError
+from hanse.learning.gradient.job import Work
 
 SILENT = "It did not answer before the deadline."
+
+
+def is_dominated(weights: Collection[float]) -> bool:
+    return max(weights) >= DOMINANT_SHARE * sum(weights)
 
 
 class Attendance:
@@ -17,55 +22,57 @@ class Attendance:
         """`sites` has their weights. Without `waits`, it gives up at the deadline rather than wait for a quorum."""
         self.question = question
         self.offers: dict[str, bytes] = {}  # Of the sites that are ready.
+        self.work: dict[str, Work] = {}
+        self.is_fixed = False  # The sum may be known over these sites, so it must never be over others.
         self._invited, self._wanted, self._quorum, self._waits = dict(sites), list(sites), quorum, waits
-        self._faults: dict[str, HanseError] = {}
-        self._to_ask = list(sites)
+        self.faults: dict[str, HanseError] = {}
+        self._to_ask, self._is_training = list(sites), question.training_round() is not None
+        self._may_be_replaced = self._is_training and not waits
 
     @property
     def may_change(self) -> bool:
-        return self._quorum < len(self._invited) or self._wanted != list(self._invited)
+        return self._may_be_replaced or self._quorum < len(self._invited) or self._wanted != list(self._invited)
 
     @property
     def enough_to_send(self) -> int | None:
         return None if self._waits and self._quorum == len(self._wanted) else 0
 
     def insist_on(self, sites: Sequence[str]) -> None:
-        self._wanted, self._quorum = list(sites), len(sites)
+        self._wanted, self._quorum, self.is_fixed = list(sites), len(sites), True
+        self._waits |= self._is_training
         self._to_ask = [site for site in sites if site not in self.offers]
         self.offers = {site: self.offers[site] for site in sites if site in self.offers}
 
     def assemble(self) -> Program[None]:
         """Until a quorum is ready."""
         while self._to_ask or self._lacking():
-            able = [site for site in self._wanted if site not in self._faults]
+            able = [site for site in self._wanted if site not in self.faults]
             lacking = self._lacking()
             if len(able) < len(self.offers) + lacking:
                 raise self._fault()
             asked = [site for site in able if site not in self.offers] if lacking else self._to_ask
             self._to_ask = []
             replies = yield Call(self.question, asked, lacking if self._waits else 0)
-            self.offers |= {site: ready.offer for site, ready in self.sound(replies).items()}
+            sound = self.sound(replies)
+            self.offers |= {site: ready.offer for site, ready in sound.items()}
+            self.work |= {site: ready.work for site, ready in sound.items() if ready.work is not None}
             if not self._waits and (silent := [site for site in asked if site not in replies]):
                 raise MissingSiteError(f"No sum could be made without {listed(silent)}, which did not answer.")
         self.offers = {site: self.offers[site] for site in self._wanted if site in self.offers}
 
     def _lacking(self) -> int:
         """Beyond the quorum, one more is needed where those missing leave a site to outweigh the rest."""
-
-        def is_dominated(sites: Iterable[str]) -> bool:
-            weights = [self._invited[site] for site in sites]
-            return max(weights) >= DOMINANT_SHARE * sum(weights)
-
         if len(self.offers) < self._quorum:
             return self._quorum - len(self.offers)
-        return int(is_dominated(self.offers) and not is_dominated(self._wanted))
+        ready, wanted = ([self._invited[site] for site in sites] for sites in (self.offers, self._wanted))
+        return int(is_dominated(ready) and not is_dominated(wanted))
 
     def _fault(self) -> HanseError:
-        site = next(site for site in self._wanted if site in self._faults)
+        site = next(site for site in self._wanted if site in self.faults)
         # Most sites at fault points to the model. A few must not cost the others their run.
-        if self._waits or 2 * len(self._faults) > len(self._wanted):
-            return self._faults[site]
-        return MissingSiteError(f"No sum could be made without site {site}. {self._faults[site].cause}")
+        if self._waits or 2 * len(self.faults) > len(self._wanted):
+            return self.faults[site]
+        return MissingSiteError(f"No sum could be made without site {site}. {self.faults[site].cause}")
 
     def all_sent(self, replies: Mapping[str, Any]) -> bool:
         members, sent = list(self.offers), self.sound(replies)
@@ -82,9 +89,9 @@ class Attendance:
             if isinstance(reply, ForgottenError):
                 self._to_ask.append(site)
             elif isinstance(reply, HanseError):
-                self._faults[site] = reply
+                self.faults[site] = reply
         return {site: reply for site, reply in replies.items() if not isinstance(reply, HanseError)}
 
     def missing(self) -> dict[str, str]:
         absent = [site for site in self._invited if site not in self.offers]
-        return {site: self._faults[site].cause if site in self._faults else SILENT for site in absent}
+        return {site: self.faults[site].cause if site in self.faults else SILENT for site in absent}

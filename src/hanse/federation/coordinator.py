@@ -12,6 +12,7 @@ from hanse.federation.evaluation import ShareScores, evaluate
 from hanse.federation.method import Fit, Method
 from hanse.federation.requests import Program, RoundDone
 from hanse.federation.sites import MissingSiteError, Sites
+from hanse.federation.spread import Spread, spread_over_sites
 from hanse.federation.survey import Survey, survey
 from hanse.models.metrics import Scores, undefined
 from hanse.models.tasks import task_for
@@ -35,6 +36,7 @@ class Outcome:
     fit: Fit
     scores: Scores
     site_scores: dict[str, Scores]  # Empty unless the study shares them.
+    spread: Spread | None  # In their place.
 
 
 def coordinate(parts: Parts, sites: Sites) -> Program[Outcome]:
@@ -52,7 +54,10 @@ def coordinate(parts: Parts, sites: Sites) -> Program[Outcome]:
         scores = yield from evaluate(sites, target, fit.weights, "test", in_full=True)
     except (MissingSiteError, NotFiniteError) as error:
         scores = dict.fromkeys(task_for(target).metric_names, undefined(error.cause))
-    site_scores = {}
+    site_scores, spread = {}, None
     if parts.settings.security.share_site_metrics:
         site_scores = yield from sites.tell(ShareScores(fit.weights))
-    return Outcome(found, sites.counts, fit, scores, site_scores)
+    else:
+        with suppress(MissingSiteError, NotFiniteError):
+            spread = yield from spread_over_sites(sites, target, fit.weights, scores)
+    return Outcome(found, sites.counts, fit, scores, site_scores, spread)

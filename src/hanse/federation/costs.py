@@ -6,6 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from hanse.arrays import Array, Floats, Named
+from hanse.federation.messages import Notice, Question
+from hanse.federation.requests import Await, Call, Collect, Start, ToSites
 from hanse.study.settings import Simulation
 
 MOST_SITES_ON_TIMELINE, MOST_SPANS = 24, 200
@@ -54,6 +56,24 @@ def for_each_site(values: float | list[float], count: int) -> Floats:
     return np.resize(np.array(values, np.float64), count)
 
 
+class Purpose:
+    """Of a program's latest request. Those for a sum have the purpose of its question."""
+
+    def __init__(self) -> None:
+        self.is_training = False
+        self.is_update = False  # It collects models for the first time. Sending one again costs only bytes.
+        self._is_collected = False
+
+    def follow(self, request: ToSites) -> None:
+        if isinstance(request, Start | Await):
+            self.is_training = True
+        elif isinstance(request, Call) and isinstance(message := request.message, Question | Notice):
+            self.is_training = isinstance(message, Question) and message.training_round() is not None
+            self._is_collected = False
+        self.is_update = isinstance(request, Collect) and not (request.request.flags_only or self._is_collected)
+        self._is_collected |= self.is_update
+
+
 class Accounts:
     def __init__(self, names: Sequence[str], power: Simulation, is_timed: bool, books: Books | None = None) -> None:
         self._places, self._is_timed = {name: place for place, name in enumerate(names)}, is_timed
@@ -66,12 +86,12 @@ class Accounts:
             {name: [] for name in names[:MOST_SITES_ON_TIMELINE] if is_timed},
         )
 
-    def sent(self, sites: Sequence[str], size: int, is_training: bool) -> None:
-        self._add(sites, **({"messages": 1, "bytes_down": size} if is_training else {"other_bytes": size}))
-
-    def received(self, sites: Sequence[str], size: int, is_training: bool, is_update: bool = False) -> None:
-        training = {"messages": 1, "bytes_up": size, "updates": int(is_update)}
-        self._add(sites, **(training if is_training else {"other_bytes": size}))
+    def exchanged(self, sites: Sequence[str], down: int, up: int, purpose: Purpose) -> None:
+        """A command to each site and its reply, of so many bytes."""
+        if purpose.is_training:
+            self._add(sites, messages=2, bytes_down=down, bytes_up=up, updates=int(purpose.is_update and up > 0))
+        else:
+            self._add(sites, other_bytes=down + up)
 
     def trained(self, steps: dict[str, int]) -> None:
         self._add(list(steps), iterations=list(steps.values()))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol, TypeVar
 
+from msgspec import Struct
+
 from hanse.arrays import Floats, Named
 from hanse.data.cohort import LeftOut, RowCounts, Split, count_rows
 from hanse.data.description import Description
@@ -13,7 +15,10 @@ from hanse.data.sample import Sample
 from hanse.data.schema import Schema
 from hanse.data.selection import is_named, is_offered
 from hanse.errors import InputError, ProtocolError
+from hanse.learning.gradient.job import Work
 from hanse.study.settings import Settings
+
+UNSENT = "unsent "
 
 T = TypeVar("T")
 
@@ -40,6 +45,14 @@ class Prepared:
     description: Description
 
 
+class Finished(Struct, frozen=True):
+    """An asynchronous job that is done."""
+
+    job: int
+    values: Named
+    work: Work
+
+
 @dataclass
 class Holdings:
     name: str
@@ -47,8 +60,11 @@ class Holdings:
     left_out: LeftOut
     learner_for: Callable[[Schema, Rows], Learner]
     stage: Split[Sample] | Prepared
-    # SCAFFOLD's c_i by round. Which one holds depends on the last round that the coordinator counted.
-    controls: dict[int, Named] = field(default_factory=dict)
+    # What the site carries out of a sum, by the sum's round. The last that the coordinator counted is what holds.
+    carried: dict[int, Named] = field(default_factory=dict)
+    finished: Finished | None = None
+    work: Work | None = None  # That the latest answer took.
+    is_called_off: bool = False  # Training that is under way must stop.
     rows_are_fixed: bool = False  # Once they are counted or summed, none may be left out.
     notes: list[str] = field(default_factory=list)  # For the site's own eyes: they may quote its data.
 
@@ -87,6 +103,18 @@ class Holdings:
                     f"Column '{name}' holds identifiers or dates here. List it in 'data.ignore' or, if it is safe to "
                     "use, name it in 'data.features'."
                 )
+
+    def carried_from(self, counted: int | None) -> Named:
+        if counted is not None and counted not in self.carried:
+            raise InputError("The site has lost the state that it kept from its last update.")
+        return {} if counted is None else self.carried[counted]
+
+    def carry(self, counted: int | None, number: int, state: Named) -> None:
+        self.carried = {counted or 0: self.carried_from(counted), number: state}
+
+    def carry_unsent(self, number: int, unsent: Named) -> None:
+        state = self.carried[number] | {UNSENT + name: values for name, values in unsent.items()}
+        self.carried = self.carried | {number: state}
 
     def learner(self, kind: type[T]) -> T:
         learner = self.prepared.learner

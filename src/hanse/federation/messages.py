@@ -7,6 +7,7 @@ from msgspec import Meta, Struct
 from hanse.arrays import Named
 from hanse.errors import HanseError
 from hanse.federation.holdings import Holdings
+from hanse.learning.gradient.job import Work
 from hanse.secure.encoding import Fields
 
 T = TypeVar("T")
@@ -33,6 +34,10 @@ class Question(Message, frozen=True):
         """Only a training round's sum may leave sites out."""
         return None
 
+    def steps_by_site(self) -> dict[str, int]:
+        """The batches that it takes to answer."""
+        return {}
+
 
 class Notice(Message, Generic[T], frozen=True):
     """Tells sites something. The coordinator reads any reply, so `plan.disclosure` must list it."""
@@ -49,6 +54,7 @@ class Notice(Message, Generic[T], frozen=True):
 
 class Ready(Struct, frozen=True):
     offer: bytes  # The site's part in setting up the secure sum, under its signature.
+    work: Work | None = None  # If the answer took training.
 
 
 class SumRequest(Message, frozen=True):
@@ -58,6 +64,7 @@ class SumRequest(Message, frozen=True):
     offers: dict[str, bytes]
     exponents: dict[str, int]
     locked: bool = False
+    flags_only: bool = False
 
 
 class Unlock(Message, frozen=True):

@@ -13,7 +13,7 @@ from hanse.errors import HanseError, InputError, ProtocolError
 from hanse.federation.attendance import Attendance
 from hanse.federation.messages import Notice, Question, SumRequest, Unlock
 from hanse.federation.requests import Call, Collect, Pin, Program, Snapshot, Step
-from hanse.federation.sites import Gathered, Sites
+from hanse.federation.sites import Gathered, GivenUp, MissingSiteError, Sites
 from hanse.secure.encoding import Layout
 from hanse.secure.interface import Collector, Scheme
 from hanse.secure.members import Members
@@ -74,11 +74,22 @@ class RemoteSites(Sites):
         return totals
 
     def gather(self, question: Question, sites: Mapping[str, float], quorum: int) -> Program[Gathered]:
-        attendance, pin = Attendance(question, sites, quorum, waits=True), self._past.pin
-        if pin is not None and pin.round == question.training_round():
-            attendance.insist_on(pin.sites)
+        attendance = Attendance(question, sites, quorum, waits=True)
         totals = yield from self._secure_sum(attendance)
-        return Gathered(totals, list(attendance.offers), attendance.missing())
+        return Gathered(totals, list(attendance.offers), attendance.missing(), attendance.work)
+
+    def sum_or_give_up(self, question: Question, sites: Sequence[str]) -> Program[Named | GivenUp]:
+        attendance = Attendance(question, dict.fromkeys(sites, 1.0), len(sites), waits=False)
+        try:
+            return (yield from self._secure_sum(attendance))
+        except HanseError as error:
+            if attendance.is_fixed or not (attendance.faults or isinstance(error, MissingSiteError)):
+                raise
+            return GivenUp(attendance.faults)
+
+    def pinned(self, training_round: int) -> list[str] | None:
+        pin = self._past.pin
+        return pin.sites if pin is not None and pin.round == training_round else None
 
     def begin_rounds(self, state: T) -> T:
         snapshot, self._past.snapshot, self._in_rounds = self._past.snapshot, None, True
@@ -102,14 +113,24 @@ class RemoteSites(Sites):
         fields, kind = question.fields(), type(question).__name__
         exponents = {name: field.first_exponent for name, field in fields.items() if field.is_scaled}
         exponents |= self._exponents.get(kind, {})
+        if (number := question.training_round()) and (pinned := self.pinned(number)):
+            attendance.insist_on(pinned)
         locked = self._is_fallible and unlock is not None and attendance.may_change
+        flags_first = flags_only = any(field.needs_flags_first for field in fields.values())
         misfits = 0
         while misfits < MOST_SCALE_ATTEMPTS:
             yield from attendance.assemble()
             members, self._last_number = list(attendance.offers), self._last_number + 1
-            collector = Collector(self._scheme, Layout(fields, exponents, len(members)), members)
-            request = SumRequest(self._last_number, dict(attendance.offers), exponents, locked)
+            collector = Collector(self._scheme, Layout(fields, exponents, len(members), flags_only), members)
+            request = SumRequest(
+                self._last_number, dict(attendance.offers), exponents, locked and not flags_only, flags_only
+            )
             if not attendance.all_sent((yield Collect(request, collector, attendance.enough_to_send))):
+                flags_only = flags_first
+                continue
+            if flags_only:
+                fitted, exponents = collector.open()
+                flags_only, misfits = fitted is None, misfits + (fitted is None)
                 continue
 
             attendance.insist_on(members)  # From here the sum may be known, so its sites must not change.

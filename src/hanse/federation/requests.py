@@ -1,8 +1,8 @@
 """What the coordinator's programs ask of their driver."""
 
-from collections.abc import Generator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
 
@@ -33,6 +33,31 @@ class Collect:
     request: SumRequest
     collector: Collector
     enough: int | None = None
+
+
+@dataclass(frozen=True)
+class Start:
+    """Give the sites a job, each in place of its last, and go on at once. A site does the same job only once."""
+
+    job: Message
+    steps: dict[str, int]  # By site.
+
+
+@dataclass(frozen=True)
+class Await:
+    """Wait until so many sites are done with their jobs, and return them as `Done`.
+
+    A deadline starts whenever `timer` is new. It does not end the wait.
+    """
+
+    enough: int
+    timer: int | None = None
+    passed_over: Collection[str] = ()
+
+
+class Done(NamedTuple):
+    replies: dict[str, Any]  # The earliest first. A site that has gone missing since is not among them.
+    is_past_deadline: bool
 
 
 @dataclass(frozen=True)
@@ -72,5 +97,6 @@ class Pin(Struct, frozen=True):
 
 
 Record = Step | Snapshot | Pin  # To be stored for good before the program goes on.
-Request = Call | Collect | RoundDone | Record
+ToSites = Call | Collect | Start | Await
+Request = ToSites | RoundDone | Record
 Program = Generator[Request, Any, T]

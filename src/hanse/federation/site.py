@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-from hanse.data.schema import FEWEST_SITES
 from hanse.errors import ProtocolError, located
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import ForgottenError, Message, Notice, Question, Ready, SumRequest, Unlock
 from hanse.federation.requests import Pin
+from hanse.federation.sizes import smallest_sum
 from hanse.secure.encoding import Answer, Fields, Layout
 from hanse.secure.interface import Key, Scheme, Sealed
 from hanse.secure.members import Members
@@ -41,7 +41,7 @@ class Terms:
     def __init__(self, request: SumRequest, fields: Fields, notary: Notary | None = None) -> None:
         self.fields = fields
         self.members = Members(request.offers, (notary or _InOneProcess()).verified)
-        self.layout = Layout(fields, request.exponents, len(request.offers))
+        self.layout = Layout(fields, request.exponents, len(request.offers), request.flags_only)
         self._covers: tuple[Sequence[str], bool] = (), False
 
     def covers(self, roster: Sequence[str]) -> bool:
@@ -62,10 +62,7 @@ class Site:
         self.holdings = holdings
         self.standing: list[Notice[Any]] = []
         self.pin: Pin | None = None  # The last round that this site unlocked. A driver keeps it across restarts.
-        federation = holdings.settings.federation
-        self.fewest_sites = min(
-            max(FEWEST_SITES, federation.quorum or 0), federation.sites_per_round or len(roster), len(roster)
-        )
+        self.fewest_sites = smallest_sum(holdings.settings, len(roster))
         self._origin = holdings.cohort.train.table.origin
         self._scheme, self._roster, self._notary = scheme, roster, notary or _InOneProcess()
         self._sealer = scheme.sealer(holdings.name, secret or os.urandom(32))
@@ -78,7 +75,7 @@ class Site:
             match message:
                 case Question():
                     self.prepare(message, message.fields())
-                    return Ready(self.offer)
+                    return Ready(self.offer, self.holdings.work)
                 case Unlock(number):
                     return self._key(number)
                 case Notice():
@@ -88,6 +85,7 @@ class Site:
     def prepare(self, question: Question, fields: Fields) -> None:
         with self._located():
             self.forget()  # Frees the last answer before the next is made.
+            self.holdings.work = None
             question.check(self.holdings)
             self.hold(question, Answer(fields, question.answer(self.holdings)))
 
@@ -104,10 +102,19 @@ class Site:
             terms = terms or Terms(request, self._held.answer.fields, self._notary)
             self._check_members(terms, self._held.round)
             seal, members = self._sealer.begin(request.number, terms.members, request.locked), terms.members.names
-            self._sent = request.number, Pin(self._held.round or 0, members)
-            if self._scheme.hides_single_sites and self._held.round is not None and not request.locked:
-                self.pin = self._sent[1]
+            if not request.flags_only:
+                self._note_sending(request, members, self._held, terms.layout)
             return Sealed(self._scheme, terms.layout, self._held.answer, seal)
+
+    def _note_sending(self, request: SumRequest, members: list[str], held: _Held, layout: Layout) -> None:
+        self._sent = request.number, Pin(held.round or 0, members)
+        if held.round is None:
+            return
+        if self._scheme.hides_single_sites and not request.locked:
+            self.pin = self._sent[1]
+        if fed_back := [name for name, field in held.answer.fields.items() if field.is_fed_back]:
+            unsent = {name: layout.lost_in_rounding(name, held.answer.flat[name]) for name in fed_back}
+            self.holdings.carry_unsent(held.round, unsent)
 
     def _check_members(self, terms: Terms, training_round: int | None) -> None:
         members = terms.members.names

@@ -3,7 +3,7 @@
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from hanse.arrays import Named
@@ -13,6 +13,7 @@ from hanse.errors import HanseError, located
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Notice, Question
 from hanse.federation.requests import Program
+from hanse.learning.gradient.job import Work
 from hanse.secure.encoding import Answer
 
 T = TypeVar("T")
@@ -22,10 +23,17 @@ class Gathered(NamedTuple):
     totals: Named
     sites: list[str]
     missing: dict[str, str]  # Why, by site.
+    work: dict[str, Work]
 
 
 class MissingSiteError(HanseError):
     """A sum that needs every site, and may be done without, found one missing or at fault."""
+
+
+class GivenUp(NamedTuple):
+    """A sum that was never opened, since a site was silent or at fault."""
+
+    faults: dict[str, HanseError]
 
 
 class Sites(ABC):
@@ -44,6 +52,14 @@ class Sites(ABC):
 
     @abstractmethod
     def tell(self, notice: Notice[T]) -> Program[dict[str, T]]: ...
+
+    def sum_or_give_up(self, question: Question, sites: Sequence[str]) -> Program[Named | GivenUp]:
+        """A training sum over just these sites."""
+        return (yield from self.gather(question, dict.fromkeys(sites, 1.0), len(sites))).totals
+
+    def pinned(self, training_round: int) -> list[str] | None:
+        """The sites over which this round's sum may have opened before a restart."""
+        return None
 
     def begin_rounds(self, state: T) -> T:
         """The state to start from: this one, or the last that was committed."""
@@ -83,7 +99,7 @@ class LocalSites(Sites):
         answers = [self._answer(name, question) for name in sites]
         for answer in answers:
             Answer(question.fields(), answer)  # Refuses what is not finite.
-        return Gathered(functools.reduce(_added, answers), list(sites), {})
+        return Gathered(functools.reduce(_added, answers), list(sites), {}, {})
 
     def _answer(self, name: str, question: Question) -> Named:
         with located(site=name):

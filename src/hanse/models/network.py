@@ -4,6 +4,7 @@ import copy
 import hashlib
 import inspect
 import itertools
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property
@@ -80,6 +81,7 @@ class Network:
         self.device, self.is_mixed, self._is_for_training = device, is_mixed, is_for_training
         self.schema, self._recipe = schema, (model, own, seed)
         self._width = task_for(schema.target).outputs
+        self.scoring_batch_size = max(2, VALUES_PER_SCORING_BATCH // max(schema.input_count, 256))
         self._build()
 
     def _build(self) -> None:
@@ -111,6 +113,12 @@ class Network:
 
     def precision(self) -> AbstractContextManager[object]:
         return torch.autocast(self.device.type, torch.bfloat16) if self.is_mixed else nullcontext()
+
+    def time_when_done(self) -> float:
+        """A GPU works on after the calls to it have returned."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        return time.perf_counter()
 
     def as_tensor(self, array: Array) -> Tensor:
         """On the device. On a CPU it shares the array's memory where torch can."""
@@ -179,7 +187,7 @@ class Network:
     @torch.no_grad()
     def outputs(self, inputs: Array | Tensors) -> Floats:
         self.module.eval()
-        size = max(2, VALUES_PER_SCORING_BATCH // max(self.schema.input_count, 256))
+        size = self.scoring_batch_size
         with (
             running_users_code(f"The model failed on a batch of rows with {self.schema.input_count} inputs"),
             self.precision(),

@@ -6,7 +6,8 @@ from msgspec import Meta, Struct
 
 from hanse.arrays import Named
 from hanse.errors import HanseError, InputError, ProtocolError
-from hanse.federation import class_scores, evaluation, exact_fit, local_training, survey
+from hanse.federation import class_scores, evaluation, exact_fit, spread, survey
+from hanse.federation.gradient import commit, learner, train
 from hanse.federation.messages import ForgottenError, Message, Notice, Question, Ready, SumRequest, Unlock
 from hanse.federation.survey import columns, contents, features, indicators, labels, numbers, rows, target
 from hanse.report.record import Record
@@ -21,6 +22,7 @@ MOST_REPLY_BYTES = 1 << 24
 MOST_CAUSE_LENGTH = 2000
 
 Serial = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Lane = Literal["commands", "jobs"]  # An asynchronous job takes long, and commands must get past it.
 
 
 class Greet(Message, frozen=True):
@@ -65,8 +67,11 @@ PURPOSES: dict[type[Message], str] = {
     exact_fit.InterceptDerivatives: "The loss, gradient and Hessian in the intercept",
     exact_fit.Loss: "The loss on the training rows",
     exact_fit.HeldOutLosses: "Leave-one-out losses",
-    local_training.CheckModel: "That the model is the same as the coordinator's",
-    local_training.Train: "The change to the model from training",
+    learner.CheckModel: "That the model is the same as the coordinator's",
+    train.Train: "The change to the model from training",
+    commit.TrainAlone: "That a job of training is done, and how long it took",
+    commit.Commit: "The change to the model from training",
+    spread.ScoreBands: "Flags for the band that this site's score lies in",
     evaluation.MetricTotals: "Totals of errors on held-out rows",
     evaluation.PeopleWithEvents: "How many held-out people have an event, up to five",
     evaluation.ShareScores: "This site's own metrics",
@@ -123,6 +128,7 @@ class Stamp(Struct, frozen=True, forbid_unknown_fields=True):
     run: str
     site: str
     serial: Serial = 0
+    lane: Lane = "commands"
     start: Serial = 0  # The byte or the block to go on from.
     log: Annotated[str, Meta(pattern=r"^(\d{1,18}:[0-9a-f]{64})?\Z")] = ""
 

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from hanse.data.cohort import RowCounts
 from hanse.data.schema import DOMINANT_SHARE, FEWEST_SITES, FEWEST_SUBJECTS, Schema
+from hanse.federation.sizes import buffer_size
 from hanse.plan.plan import Plan
 from hanse.secure.members import MOST_SITES_FULLY_CONNECTED, reach
 
@@ -39,6 +40,7 @@ def who_sees_what(
     ]
     in_the_open = [
         "Each site's name, its column names, and how many rows and people it uses.",
+        *["How many batches each site trains on, and how long that takes it."] * (not is_exact),
         *["Each site's own metrics on its test rows."] * shares_metrics,
     ]
     seen_sums = (
@@ -49,10 +51,10 @@ def who_sees_what(
     parties = {
         "The coordinator": [*in_the_open, seen_sums, "The model."],
         "Another site": [
-            "The model after each round, the agreed labels, means and standard deviations, which labels more than "
+            "The model each time it changes, the agreed labels, means and standard deviations, which labels more than "
             "one site holds, and the edges of any histogram's bins.",
             *["SCAFFOLD's mean gradient over all sites."] * (settings.training.algorithm == "scaffold"),
-            "The other sites' names and numbers of rows, and the results on all sites' test rows.",
+            "The other sites' names, numbers of rows, traffic and speeds, and the results on all sites' test rows.",
             *["The pooled Hessian and gradient, to choose the penalty."] * (is_exact and settings.model.l2 == "auto"),
         ],
         "The coordinator together with some sites": [
@@ -79,6 +81,11 @@ def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
         f"person, and then one by class, whose bins each hold at least {FEWEST_SUBJECTS}."
     )
     scaffold = "SCAFFOLD's change in the mean gradient, in each round."
+    fairness = "For fairness, in each round: the training loss to the power q, and the size of the change."
+    bands = (
+        "Flags that show the bands that the worst and the best site's scores lie in, but not whose they are. A band "
+        "is 5 points of accuracy or C-index, or about a fifth of the error."
+    )
     return [
         "The rows left out, and for each column: what kind it is, how many people and sites have each label or "
         "a missing value, and its sum and sum of squares. A count may be small, but a small group's values are "
@@ -87,9 +94,11 @@ def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
         "For each pair of indicators, how many people they differ in, up to five a site.",
         fitting,
         *[scaffold] * (plan.settings.training.algorithm == "scaffold"),
+        *[fairness] * bool(plan.settings.federation.fairness),
         "Flags that show, within a factor of four or more, how large the largest part of a sum is.",
         "For the metrics: counts, and powers of the errors and targets, on held-out rows.",
         *[histogram] * (schema is None or schema.target.task == "classification"),
+        *[bands] * (not plan.settings.security.share_site_metrics),
     ]
 
 
@@ -112,6 +121,16 @@ def _cautions(plan: Plan, is_exact: bool, site_count: int | None, counts: Mappin
         "Rounds cover different sites. Comparing their sums shows roughly what single sites sent, the more so "
         "where one site outweighs the others in its round.": sampled is not None
         and (site_count is None or sampled < site_count),
+        "Each asynchronous sum covers other sites, often only a few. Comparing them shows roughly what single sites "
+        "sent.": settings.federation.schedule == "async" and plan.scheme.hides_single_sites,
+        "Sites mix in their updates one at a time, so another site can work out single ones from the models.": (
+            settings.federation.schedule == "async" and buffer_size(settings, site_count or FEWEST_SITES) < FEWEST_SITES
+        ),
+        "A site that is far quicker than the others trains far more in a round, so the sums lean towards its own.": (
+            settings.federation.schedule == "semi-sync" and not settings.federation.step_correction
+        ),
+        "Fairness weights each site by its loss, which no one else sees. If one site's is far above the others', "
+        "the sums are close to that site's own.": bool(settings.federation.fairness),
         "A round that a real site misses goes on without it, which shows roughly what that site sends.": (
             not is_exact and (site_count is None or site_count > (settings.federation.quorum or FEWEST_SITES))
         ),

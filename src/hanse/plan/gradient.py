@@ -1,7 +1,9 @@
 """The parts of a gradient method, with the defaults that a study leaves open."""
 
+from functools import partial
+
 from hanse.data.schema import Schema
-from hanse.federation.averaging import Averaging
+from hanse.federation.gradient.averaging import Averaging
 from hanse.learning.gradient.recipe import Rate, Recipe
 from hanse.learning.gradient.server import ServerOptimizer
 from hanse.learning.gradient.trainer import Trainer
@@ -20,10 +22,12 @@ def gradient_method(study: Study, schema: Schema, replaces_exact_fit: bool, is_s
         algorithm = "scaffold" if replaces_exact_fit else "fedavg"  # SCAFFOLD's limit is the pooled fit.
     own_loss = study.own_loss.load() if isinstance(study.own_loss, Code) else study.own_loss
     device, is_mixed = device_for(settings.training.device), settings.training.precision == "mixed"
-    network = Network(settings.model, study.own_model, schema, settings.seed, device, is_mixed, is_for_training=True)
-    trainer = Trainer(network, own_loss, is_shared)
+    build = partial(Network, settings.model, study.own_model, schema, settings.seed, device, is_mixed, True)
+    trainer = Trainer(build(), own_loss, is_shared)
+    # A real site is asked to score a model while its asynchronous job is under way.
+    scorer = build() if settings.federation.schedule == "async" and not is_shared else trainer.network
     return Averaging(
-        algorithm, settings, trainer, _recipe(settings, algorithm, schema), _server(settings, algorithm, schema)
+        algorithm, settings, trainer, scorer, _recipe(settings, algorithm, schema), _server(settings, algorithm, schema)
     )
 
 

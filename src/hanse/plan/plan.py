@@ -1,5 +1,6 @@
 """The parts that a study's settings come to. The coordinator and every site derive the same ones."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from hanse.data.cohort import make_cohort
@@ -11,6 +12,7 @@ from hanse.federation.exact_fit import ExactFit
 from hanse.federation.holdings import Holdings, Learner
 from hanse.federation.method import Method
 from hanse.learning.exact.families import width_for
+from hanse.plan.schedules import check_site_names
 from hanse.plan.soundness import check_settings, check_sites, idle_settings, obstacle_to_exact_fit
 from hanse.secure.schemes import SCHEMES
 from hanse.study.study import Study
@@ -37,6 +39,11 @@ class Plan:
         with self._located():
             check_sites(self.settings, count)
 
+    def check_sites(self, names: Sequence[str]) -> None:
+        self.check_site_count(len(names))
+        with self._located():
+            check_site_names(self.settings.simulation, names)
+
     def holdings(self, name: str, sample: Sample, test_sample: Sample | None = None) -> Holdings:
         data, needs_validation = self.settings.data, self.settings.training.patience is not None
         fraction = 0.1 * needs_validation if data.validation_fraction is None else data.validation_fraction
@@ -56,8 +63,10 @@ class Plan:
         if self.prefers_exact_fit and algorithm != "newton":
             why = schema.exact_fit_hazard or f"it has more than {ORDINARY_WIDTH:,} coefficients"
             notes.append(f"The model is trained by gradients, not fitted exactly: {why}.")
+        schedule = self.settings.federation.schedule
+        on_schedule = "" if schedule == "sync" else f" on the schedule '{schedule}'"
         if idle := idle_settings(self.settings, algorithm):
-            notes.append(f"With this model and the algorithm '{algorithm}', {listed(idle)} has no effect.")
+            notes.append(f"With this model and the algorithm '{algorithm}'{on_schedule}, {listed(idle)} has no effect.")
         return notes
 
     def _learner(self, schema: Schema, training_rows: Rows) -> Learner:

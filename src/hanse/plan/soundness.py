@@ -5,8 +5,9 @@ from msgspec.structs import asdict
 from hanse.data.images.reading import check_model_takes_images
 from hanse.data.partition import check_partition
 from hanse.data.schema import FEWEST_SITES
-from hanse.errors import InputError
+from hanse.errors import InputError, refuse_first
 from hanse.names import label_key, name_key
+from hanse.plan.schedules import check_clock, check_federation, idle_in_federation
 from hanse.study.settings import Condition, Data, Model, Settings, Training
 
 RESNET_DEPTHS = (8, 14, 18, 20, 26, 32, 34, 38, 44, 50)
@@ -16,6 +17,8 @@ def check_settings(settings: Settings) -> None:
     model, training = settings.model, settings.training
     _check_data(settings.data)
     _check_training(training)
+    check_federation(settings)
+    check_clock(settings.simulation)
     check_partition(settings)
     _check_images(settings)
     obstacle = obstacle_to_exact_fit(settings)
@@ -37,18 +40,27 @@ def check_sites(settings: Settings, site_count: int) -> None:
             "setting 'security.aggregation' to \"none\"."
         )
     fewest = min(FEWEST_SITES, site_count)
+    is_masked = settings.security.aggregation != "none"
+    if is_masked and (settings.federation.buffer or fewest) < fewest:
+        raise InputError(
+            f"'federation.buffer' must be at least {fewest}, since masks hide an update only among others. To mix "
+            "one update at a time, accept that the coordinator sees each by setting 'security.aggregation' to \"none\"."
+        )
     for key in ("sites_per_round", "quorum"):
         if (getattr(settings.federation, key) or fewest) < fewest:
             raise InputError(f"'federation.{key}' must be at least {fewest}, or a sum would expose a site.")
 
 
 def obstacle_to_exact_fit(settings: Settings) -> str | None:
+    federation = settings.federation
     obstacles = {
         f"the model '{settings.model.name}'": settings.model.name != "linear",
         "a loss of your own": settings.model.loss is not None,
-        "uniform weighting": settings.federation.weighting != "size",
+        f"the schedule '{federation.schedule}'": federation.schedule != "sync",
+        f"{federation.weighting} weighting": federation.weighting != "size",
+        "'federation.fairness'": federation.fairness > 0,
         "'federation.sites_per_round', since its sums must all cover the same sites": (
-            settings.federation.sites_per_round is not None
+            federation.sites_per_round is not None
         ),
         "'training.patience'": settings.training.patience is not None,
     }
@@ -66,6 +78,7 @@ def idle_settings(settings: Settings, algorithm: str) -> list[str]:
     idle["model.hidden"] = model.name != "mlp" and model.hidden != Model().hidden
     idle["model.depth"] = model.name != "resnet" and model.depth is not None
     idle["data.scale"] = model.name == "linear" and not settings.data.scale
+    idle |= idle_in_federation(settings, algorithm)
     return [key for key, is_idle in idle.items() if is_idle]
 
 
@@ -95,7 +108,7 @@ def _check_data(data: Data) -> None:
         faults[f"'data.ranges' must give '{name}' as [lowest, highest]."] = not low <= high
     for name, labels in data.categorical.items() if isinstance(data.categorical, dict) else ():
         faults[f"'data.categorical' lists a label of '{name}' twice."] = len(set(map(label_key, labels))) < len(labels)
-    _refuse_first(faults)
+    refuse_first(faults)
 
 
 def _check_images(settings: Settings) -> None:
@@ -106,7 +119,7 @@ def _check_images(settings: Settings) -> None:
         return
     check_model_takes_images(settings)
     others = {name_key(name) for name in (data.target, data.event, data.subject, data.split) if name}
-    _refuse_first(
+    refuse_first(
         {
             "'data.image' names a column that the study gives another job.": name_key(data.image) in others,
             "With images, other columns are not features. Remove 'data.features'.": bool(data.features),
@@ -115,7 +128,7 @@ def _check_images(settings: Settings) -> None:
 
 
 def _check_training(training: Training) -> None:
-    _refuse_first(
+    refuse_first(
         {
             "Set 'training.local_epochs' or 'training.local_steps', not both.": (
                 training.local_epochs is not None and training.local_steps is not None
@@ -125,9 +138,3 @@ def _check_training(training: Training) -> None:
             ),
         }
     )
-
-
-def _refuse_first(faults: dict[str, bool]) -> None:
-    for message, applies in faults.items():
-        if applies:
-            raise InputError(message)

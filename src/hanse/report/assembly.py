@@ -3,6 +3,7 @@
 from hanse.arrays import Named
 from hanse.data.schema import Schema
 from hanse.federation.coordinator import Outcome
+from hanse.federation.costs import Costs
 from hanse.federation.evaluation import own_scores
 from hanse.federation.holdings import Holdings
 from hanse.learning.coefficients import intercepts_in_data_units
@@ -16,7 +17,7 @@ from hanse.study.code import Code
 from hanse.version import VERSION
 
 
-def coordinators_record(plan: Plan, outcome: Outcome, rounds: list[Round]) -> Record:
+def coordinators_record(plan: Plan, outcome: Outcome, rounds: list[Round], costs: Costs) -> Record:
     """What the coordinator knows."""
     fit, schema, findings = outcome.fit, outcome.survey.schema, outcome.survey.findings
     return Record(
@@ -38,6 +39,8 @@ def coordinators_record(plan: Plan, outcome: Outcome, rounds: list[Round]) -> Re
         imputed=findings.imputed,
         notes=[*findings.notes(), *plan.notes(schema), *fit.notes],
         disclosure=who_sees_what(plan, len(outcome.counts), schema, outcome.counts),
+        costs=costs,
+        spread=outcome.spread,
         failure=str(fit.failure) if fit.failure else None,
     )
 

@@ -14,11 +14,12 @@ Signed = Array | Sequence[int]  # An array up to 64 bits a value, Python's integ
 class Group(Protocol):
     """Holds a block of signed integers as one element, so that adding elements adds the integers.
 
-    Every string of `size` bytes is an element, and uniform bytes are a uniform element.
+    Every string of `size` bytes is an element, and `random_size` uniform bytes give a uniform one.
     `add` and `subtract` may reuse their first argument.
     """
 
     size: int
+    random_size: int
 
     def embed(self, values: Signed) -> Any: ...
     def extract(self, element: Any) -> Signed: ...
@@ -27,6 +28,7 @@ class Group(Protocol):
     def zero(self) -> Any: ...
     def to_bytes(self, element: Any) -> Bytes: ...
     def from_bytes(self, data: Bytes) -> Any: ...
+    def from_random(self, data: Bytes) -> Any: ...
 
 
 class WordRing:
@@ -35,7 +37,7 @@ class WordRing:
     def __init__(self, bits: int, count: int) -> None:
         self._dtype = np.dtype(f"<i{bits // 8}")
         self._count = count
-        self.size = count * bits // 8
+        self.size = self.random_size = count * bits // 8
 
     def embed(self, values: Signed) -> Array:
         return np.asarray(values, self._dtype)
@@ -58,7 +60,47 @@ class WordRing:
         return element.data.cast("B")
 
     def from_bytes(self, data: Bytes) -> Array:
+        return self.from_random(data)
+
+    def from_random(self, data: Bytes) -> Array:
         return np.frombuffer(data, self._dtype)
+
+
+class NarrowRing(WordRing):
+    """Vectors modulo 2^bits for any bits, held in the next larger word. Only the low `sent_bits` travel."""
+
+    def __init__(self, bits: int, count: int, sent_bits: int) -> None:
+        super().__init__(word_bits(bits), count)
+        self._bits, self._sent_bits = bits, sent_bits
+        self._whole_bytes, self._more_bits = divmod(sent_bits, 8)
+        self.size = self._whole_bytes * count + self._more_bits * -(-count // 8)
+
+    def extract(self, element: Array) -> Array:
+        return _with_sign(element, self._bits)
+
+    def to_bytes(self, element: Array) -> Bytes:
+        """The first byte of every value, then the second, and then likewise each bit that is left."""
+        planes = element.view(np.uint8).reshape(self._count, -1).T[: self._whole_bytes + 1].copy()
+        bits = [np.packbits(planes[-1] & np.uint8(1 << bit)) for bit in range(self._more_bits)]
+        return b"".join(plane.data for plane in (*planes[: self._whole_bytes], *bits))
+
+    def from_bytes(self, data: Bytes) -> Array:
+        whole, bits = np.split(np.frombuffer(data, np.uint8), [self._whole_bytes * self._count])
+        planes = list(whole.reshape(self._whole_bytes, -1))
+        if self._more_bits:
+            unpacked = np.unpackbits(bits.reshape(self._more_bits, -1), axis=1, count=self._count)
+            planes.append(np.bitwise_or.reduce([plane * np.uint8(1 << bit) for bit, plane in enumerate(unpacked)]))
+        element = self.zero()
+        for place, plane in enumerate(planes):
+            element |= plane.astype(self._dtype) << 8 * place
+        return _with_sign(element, self._sent_bits)
+
+
+def _with_sign(words: Array, bits: int) -> Array:
+    """The numbers that the low bits stand for."""
+    spare = 8 * words.itemsize - bits
+    signed: Array = words << spare >> spare
+    return signed
 
 
 class WideRing:
@@ -67,7 +109,7 @@ class WideRing:
     def __init__(self, bits: int, count: int) -> None:
         self._slot = bits // 8
         self._half = 1 << (bits - 1)
-        self.size = count * self._slot
+        self.size = self.random_size = count * self._slot
         # Lifting every slot by half its range lets negative values pack without borrowing from a neighbour.
         self._lift = self.from_bytes(self._half.to_bytes(self._slot, "little") * count)
 
@@ -95,6 +137,15 @@ class WideRing:
     def from_bytes(self, data: Bytes) -> int:
         return int.from_bytes(data, "little")
 
+    from_random = from_bytes
 
-def ring(bits: int, count: int) -> Group:
-    return WordRing(bits, count) if bits <= 64 else WideRing(bits, count)
+
+def word_bits(bits: int) -> int:
+    return next((word for word in (16, 32, 64) if bits <= word), bits)
+
+
+def ring(bits: int, count: int, sent_bits: int | None = None) -> Group:
+    if bits > 64:
+        return WideRing(bits, count)
+    sent_bits = sent_bits or bits
+    return WordRing(bits, count) if sent_bits == word_bits(bits) else NarrowRing(bits, count, sent_bits)

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from msgspec import Struct
 
 from hanse.errors import ProtocolError
-from hanse.secure.encoding import Answer, Encoded, Layout, Opened
+from hanse.secure.encoding import Answer, Block, Encoded, Layout, Opened
 from hanse.secure.groups import Bytes, Group
 from hanse.secure.members import Members
 
@@ -37,7 +37,7 @@ class Sealer(Protocol):
 
 @dataclass(frozen=True)
 class Scheme:
-    group: Callable[[int, int], Group]  # For a block of so many bits a value, and so many values.
+    group: Callable[[Block], Group]
     sealer: Callable[[str, bytes], Sealer]  # For the site of this name, from 32 secret random bytes.
     # From a sum's number, sites and keys. Gives None if too many keys are missing. Absent if nothing is hidden.
     unlock: Callable[[int, Members, Mapping[str, Key]], BlockChange | None] | None
@@ -47,7 +47,7 @@ class Scheme:
         return self.unlock is not None
 
     def groups(self, layout: Layout) -> list[Group]:
-        return [self.group(block.bits, block.length) for block in layout.blocks]
+        return [self.group(block) for block in layout.blocks]
 
 
 class Sealed:

@@ -19,6 +19,7 @@ from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from hanse.errors import ProtocolError
+from hanse.secure.encoding import Block
 from hanse.secure.groups import Group, ring
 from hanse.secure.interface import BlockChange, Key, Scheme
 from hanse.secure.members import MOST_SITES_FULLY_CONNECTED, Members
@@ -109,13 +110,18 @@ def _applying(number: int, masks: Sequence[tuple[bool, Stream]]) -> BlockChange:
     """Each mask comes with whether to add it, or else subtract it."""
 
     def apply(index: int, group: Group, element: Any) -> Any:
-        buffer = scratch(group.size)
+        buffer = scratch(group.random_size)
         for adds, stream in masks:
-            mask = group.from_bytes(stream.read(number, index, group.size, buffer))
+            mask = group.from_random(stream.read(number, index, group.random_size, buffer))
             element = group.add(element, mask) if adds else group.subtract(element, mask)
         return element
 
     return apply
 
 
-MASKED = Scheme(ring, PairwiseMasks, _unlock)
+def _group(block: Block) -> Group:
+    """A mask must cover the bits that the sum needs, not just a site's."""
+    return ring(block.bits, block.length)
+
+
+MASKED = Scheme(_group, PairwiseMasks, _unlock)

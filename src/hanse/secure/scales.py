@@ -25,7 +25,7 @@ def ladder(peak: float, exponent: int) -> Integers:
     return np.where(peak > np.exp2(exponent + RUNGS), random_words(len(RUNGS)), 0)
 
 
-def judge(summed_ladder: Integers, exponent: int) -> tuple[bool, int]:
+def judge(summed_ladder: Integers, exponent: int, room: int = ROOM_TO_GROW) -> tuple[bool, int]:
     """Whether the sum on this scale is right and precise, and the scale to use next."""
     raised = np.flatnonzero(summed_ladder)
     if not len(raised):
@@ -33,5 +33,5 @@ def judge(summed_ladder: Integers, exponent: int) -> tuple[bool, int]:
     top = raised[-1]
     ceiling = RUNGS[top + 1] if top + 1 < len(RUNGS) else 2 * RUNGS[top]
     precise = RUNGS[top] >= LOWEST_PRECISE_RUNG or exponent == LEAST_EXPONENT
-    following = int(np.clip(exponent + ceiling + ROOM_TO_GROW, LEAST_EXPONENT, MOST_EXPONENT))
+    following = int(np.clip(exponent + ceiling + room, LEAST_EXPONENT, MOST_EXPONENT))
     return bool(precise and RUNGS[top] < 0), following

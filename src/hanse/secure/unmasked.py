@@ -1,7 +1,8 @@
 """No protection: the coordinator can read each site's blocks."""
 
 from hanse.errors import ProtocolError
-from hanse.secure.groups import ring
+from hanse.secure.encoding import Block
+from hanse.secure.groups import Group, ring
 from hanse.secure.interface import BlockChange, Key, Scheme
 from hanse.secure.members import Members
 
@@ -19,4 +20,8 @@ class Unmasked:
         raise ProtocolError("An unmasked sum has no key.")
 
 
-UNMASKED = Scheme(ring, Unmasked, unlock=None)
+def _group(block: Block) -> Group:
+    return ring(block.bits, block.length, block.site_bits)
+
+
+UNMASKED = Scheme(_group, Unmasked, unlock=None)

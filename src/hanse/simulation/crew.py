@@ -1,15 +1,18 @@
 """The simulated sites that one process holds."""
 
 import hmac
+import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from hanse.arrays import Named
 from hanse.errors import HanseError
+from hanse.federation.gradient.learner import GradientLearner
+from hanse.federation.gradient.train import Train
+from hanse.federation.gradient.updates import CHANGE
 from hanse.federation.holdings import Holdings
-from hanse.federation.local_training import CHANGE, GradientLearner, Train
-from hanse.federation.messages import Notice, Question, SumRequest
+from hanse.federation.messages import Message, Notice, Question, SumRequest
 from hanse.federation.site import Site, Terms
 from hanse.plan.plan import Plan
 from hanse.secure.encoding import Answer, NotFiniteError
@@ -22,7 +25,7 @@ if TYPE_CHECKING:
 MOST_BYTES_HELD = 1 << 28  # Of answers that are kept in case their sum is tried again.
 MOST_SITES_ADDED_SINGLY = 50
 
-Controls = dict[str, dict[int, Named]]
+Carried = dict[str, dict[int, Named]]
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,8 @@ class Task:
     step: int  # The same in each attempt at one question.
     question: Question
     request: SumRequest
-    controls: Controls
+    carried: Carried
+    jobs: dict[str, Message]  # The asynchronous ones whose outcome the sum is of.
 
 
 @dataclass
@@ -41,7 +45,7 @@ class Part:
 
     subtotal: Subtotal
     errors: dict[str, HanseError] = field(default_factory=dict)
-    controls: Controls = field(default_factory=dict)
+    carried: Carried = field(default_factory=dict)
 
 
 class Crew:
@@ -80,7 +84,7 @@ class Crew:
                 largest.learner(GradientLearner).trainer, example, len(self.sites), self._wants_batches
             )
         rows = {site.name: len(site.prepared.rows.train) for site in members}
-        return self._batching.chunks(rows) if self._batching else []
+        return self._batching.chunks(rows, task.question.steps) if self._batching else []
 
     def add_up(self, task: Task, chunks: "Sequence[Chunk] | None" = None) -> Part:
         question, fields = task.question, task.question.fields()
@@ -91,14 +95,19 @@ class Crew:
         collector = Collector(self.plan.scheme, terms.layout, terms.members.names)
         part = Part(collector.subtotal)
         if not isinstance(question, Train):
-            self._add_singly(task, [name for name in task.request.offers if name in self.sites], terms, collector, part)
+            names = [name for name in task.request.offers if name in self.sites]
+            self._restore(task, names if task.jobs else [])
+            self._add_singly(task, names, terms, collector, part)
             return part
         for chunk in self.chunks(task) if chunks is None else chunks:
-            for name in chunk.sites:
-                self.sites[name].holdings.controls = task.controls.get(name, {})
+            self._restore(task, chunk.sites)
             if not (chunk.is_batched and self._add_together(task, question, chunk, terms, collector, part)):
                 self._add_singly(task, chunk.sites, terms, collector, part)
         return part
+
+    def _restore(self, task: Task, names: Iterable[str]) -> None:
+        for name in names:
+            self.sites[name].holdings.carried = task.carried.get(name, {})
 
     def _add_together(
         self, task: Task, question: Train, chunk: "Chunk", terms: Terms, collector: Collector, part: Part
@@ -110,7 +119,7 @@ class Crew:
         # With no masks to put on, many sites' changes can be added before they are rounded, which is far less work.
         in_one = (
             not self.plan.scheme.hides_single_sites
-            and question.control is None
+            and question.is_plain
             and len(terms.members.names) > MOST_SITES_ADDED_SINGLY
         )
         answer = self._sums.get(" ".join(names))
@@ -147,25 +156,29 @@ class Crew:
         return False
 
     def _add_singly(self, task: Task, names: Sequence[str], terms: Terms, collector: Collector, part: Part) -> None:
-        is_heavy = sum(collector.sizes) * len(terms.members.names) > MOST_BYTES_HELD
+        values = sum(math.prod(field.shape) for field in terms.fields.values())
+        is_heavy = 4 * values * len(terms.members.names) > MOST_BYTES_HELD
         for name in (name for name in names if name not in part.errors):
             site = self.sites[name]
             try:
                 if name not in self._holding:
+                    if name in task.jobs:
+                        site.reply(task.jobs[name])
                     site.prepare(task.question, terms.fields)
                     self._holding.add(name)
                 site.pin = None  # A simulated sum that lacks a site is never opened, so it may be tried with fewer.
                 collector.add_for([name], site.contribute(task.request, terms))
             except HanseError as error:
                 part.errors[name] = error
-            if site.holdings.controls:
-                part.controls[name] = site.holdings.controls
+            if site.holdings.carried and task.question.training_round():
+                part.carried[name] = site.holdings.carried
             if is_heavy:
                 self._forget([name])
 
     def _forget(self, names: Iterable[str]) -> None:
         for name in list(names):
             self.sites[name].forget()
+            self.sites[name].holdings.finished = None
             self._holding.discard(name)
 
 
@@ -174,7 +187,7 @@ def merged(collector: Collector, parts: Iterable[Part]) -> Part:
     for part in parts:
         collector.merge(part.subtotal)
         whole.errors |= part.errors
-        whole.controls |= part.controls
+        whole.carried |= part.carried
     return whole
 
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from hanse.federation.gradient.train import Train
 from hanse.federation.holdings import Holdings
-from hanse.federation.local_training import Train
 from hanse.federation.messages import Notice
 from hanse.plan.plan import Plan
 from hanse.simulation.crew import Crew, Part, Task
@@ -81,5 +81,4 @@ class ThisMachine:
             if count == 1 or not (is_worth_it or self._wanted_workers):
                 return [*parts, self._crew.add_up(task, chunks)]
             self._workers = Workers(self._crew, count)
-        rows = {name: len(self._crew.sites[name].holdings.prepared.rows.train) for name in task.request.offers}
-        return [*parts, *self._workers.add_up(task, chunks, rows)]
+        return [*parts, *self._workers.add_up(task, chunks, question.steps)]

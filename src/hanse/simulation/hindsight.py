@@ -11,9 +11,9 @@ from hanse.data.cohort import Split
 from hanse.data.rows import Rows, join_rows
 from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import HanseError
-from hanse.federation.averaging import Averaging
 from hanse.federation.evaluation import evaluate, scores_at_hand
 from hanse.federation.exact_fit import ExactFit, SeparationError
+from hanse.federation.gradient.averaging import Averaging
 from hanse.federation.holdings import Holdings
 from hanse.federation.method import Method, unobserved
 from hanse.federation.sites import LocalSites, run_locally
@@ -24,6 +24,7 @@ from hanse.plan.plan import Plan
 from hanse.report.assembly import own_record
 from hanse.report.record import Baselines, Record
 from hanse.simulation.engine import Engine
+from hanse.study.settings import Federation
 
 BASELINE_TOLERANCE = 1e-7  # A site that lacks a class has its optimum at infinity, so it must stop somewhere.
 
@@ -104,11 +105,13 @@ def baselines(
 
 def _train_alone(method: Method, like: Holdings, name: str, rows: Split[Rows], fewest_subjects: int) -> Scores:
     target = like.prepared.schema.target
-    if isinstance(method, Averaging) and not len(rows.validation):
-        training = msgspec.structs.replace(method.settings.training, patience=None)
-        method = replace(method, settings=msgspec.structs.replace(method.settings, training=training))
+    if isinstance(method, Averaging):
+        training = method.settings.training
+        training = training if len(rows.validation) else msgspec.structs.replace(training, patience=None)
+        alone = msgspec.structs.replace(method.settings, training=training, federation=Federation())
+        method = replace(method, settings=alone)
     prepared = replace(like.prepared, rows=rows, learner=method.learner(rows.train))
-    party = replace(like, name=name, stage=prepared)
+    party = replace(like, name=name, stage=prepared, carried={})
     try:
         if not len(rows.train):
             raise HanseError("The site has no training rows.")

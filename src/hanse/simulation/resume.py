@@ -7,11 +7,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from hanse.federation.averaging import Progress
+from hanse.federation.gradient.progress import Progress
 from hanse.federation.requests import Snapshot
 from hanse.network.storage import load_frame, save_frame
 from hanse.report.record import Round
-from hanse.simulation.crew import Controls
+from hanse.simulation.driver import DriverState
 from hanse.study.code import Code
 from hanse.study.study import Study
 from hanse.version import VERSION
@@ -23,7 +23,7 @@ MOST_SHARE_OF_TIME = 0.05
 class Saved(Struct, frozen=True):
     progress: Progress
     exponents: dict[str, dict[str, int]]
-    controls: Controls
+    driver: DriverState
     rounds: list[Round]
 
 
@@ -53,10 +53,10 @@ class Resumption:
         self.saved: Saved | None = load_frame(self._path, Saved) if self._path else None
         self._due = time.monotonic() + SECONDS_BETWEEN_SAVES
 
-    def keep(self, snapshot: Snapshot, controls: Controls, rounds: list[Round]) -> None:
+    def keep(self, snapshot: Snapshot, driver: DriverState, rounds: list[Round]) -> None:
         began = time.monotonic()
         if self._path is not None and began >= self._due:
-            save_frame(self._path, Saved(snapshot.state, snapshot.exponents, controls, rounds))
+            save_frame(self._path, Saved(snapshot.state, snapshot.exponents, driver, rounds))
             self._due = time.monotonic() + max(SECONDS_BETWEEN_SAVES, (time.monotonic() - began) / MOST_SHARE_OF_TIME)
 
     def finish(self) -> None:

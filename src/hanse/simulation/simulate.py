@@ -11,6 +11,7 @@ from typing import Any
 
 from hanse.errors import InputError
 from hanse.federation.coordinator import Outcome, coordinate
+from hanse.federation.costs import Costs
 from hanse.federation.holdings import Holdings
 from hanse.federation.remote import Past, RemoteSites
 from hanse.federation.requests import RoundDone, Snapshot
@@ -61,9 +62,9 @@ def simulate(
         ThisMachine(plan, workers, batched, progress) if cluster is None else Cluster(plan, cluster, batched, progress)
     )
     with closing(engine):
-        outcome, rounds = _train(plan, engine, resumption, began, progress)
+        outcome, rounds, costs = _train(plan, engine, resumption, began, progress)
         weights = outcome.fit.weights
-        record = hindsight.with_own_records(coordinators_record(plan, outcome, rounds), engine, weights)
+        record = hindsight.with_own_records(coordinators_record(plan, outcome, rounds, costs), engine, weights)
         if hindsight.has_more_to_tell(record):
             announce = progress if cluster is None else _silently
             record = engine.with_all(partial(hindsight.with_all_rows, record, weights, announce))
@@ -90,32 +91,37 @@ class Rehearsal:
 def rehearse(plan: Plan, progress: Announce = _silently) -> Rehearsal:
     """All of a run up to the first round of training."""
     engine = ThisMachine(plan, None, None, progress)
-    found = Driver(engine).drive(survey(_sites(plan, engine, Past(), progress), plan.settings), lambda _: None)
+    sites = _sites(plan, engine, Past(), progress)
+    found = Driver(engine, plan.settings).drive(survey(sites, plan.settings), lambda _: None)
     return Rehearsal(found, engine.with_all(lambda _, sites: sites))
 
 
 def _train(
     plan: Plan, engine: Engine, resumption: Resumption, began: float, progress: Announce
-) -> tuple[Outcome, list[Round]]:
-    driver, past, rounds = Driver(engine), Past(), []
-    if (saved := resumption.saved) is not None:
-        driver.controls, past.snapshot, rounds = saved.controls, Snapshot(saved.progress, saved.exponents), saved.rounds
+) -> tuple[Outcome, list[Round], Costs]:
+    saved, past, rounds = resumption.saved, Past(), []
+    sites = _sites(plan, engine, past, progress)
+    driver = Driver(engine, plan.settings, saved.driver if saved else None)
+    if saved is not None:
+        past.snapshot, rounds = Snapshot(saved.progress, saved.exponents), saved.rounds
         began -= rounds[-1].seconds if rounds else 0
 
     def observe(event: RoundDone | Snapshot) -> None:
         if isinstance(event, Snapshot):
-            resumption.keep(event, driver.controls, rounds)
+            resumption.keep(event, driver.state, rounds)
         else:
-            rounds.append(Round(event.number, time.perf_counter() - began, event.scores, event.missing))
+            cost = driver.accounts.total()
+            seconds = cost.parallel_seconds or time.perf_counter() - began
+            rounds.append(Round(event.number, seconds, event.scores, event.missing, cost))
             progress(event.describe())
 
-    outcome = driver.drive(coordinate(plan, _sites(plan, engine, past, progress)), observe)
+    outcome = driver.drive(coordinate(plan, sites), observe)
     if saved is not None:
         outcome.fit.notes.append(f"The run was interrupted, and went on after round {saved.progress.round}.")
-    return outcome, rounds
+    return outcome, rounds, driver.accounts.costs()
 
 
 def _sites(plan: Plan, engine: Engine, past: Past, progress: Announce) -> RemoteSites:
-    plan.check_site_count(len(engine.names))
+    plan.check_sites(engine.names)
     progress("Agreeing on the features")
     return RemoteSites(engine.names, plan.scheme, past, may_drop_out=False)

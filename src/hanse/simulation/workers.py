@@ -6,6 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
@@ -41,18 +42,18 @@ class Workers:
                 self._processes[-1].start()
             theirs.close()
 
-    def add_up(self, task: Task, chunks: "Sequence[Chunk]", rows: dict[str, int]) -> list[Part]:
+    def add_up(self, task: Task, chunks: "Sequence[Chunk]", steps: dict[str, int]) -> list[Part]:
         shares: list[list[Chunk]] = [[] for _ in self._pipes]
         loads = [0] * len(shares)
         for chunk in chunks:
             lightest = loads.index(min(loads))
             shares[lightest].append(chunk)
-            loads[lightest] += sum(rows[site] for site in chunk.sites)
+            loads[lightest] += sum(steps[site] for site in chunk.sites)
         busy = [(pipe, share) for pipe, share in zip(self._pipes, shares, strict=True) if share]
         try:
             for pipe, share in busy:
-                controls = {s: task.controls[s] for chunk in share for s in chunk.sites if s in task.controls}
-                pipe.send((Task(task.step, task.question, task.request, controls), share))
+                carried = {s: task.carried[s] for chunk in share for s in chunk.sites if s in task.carried}
+                pipe.send((replace(task, carried=carried), share))
             outcomes = [pipe.recv() for pipe, _ in busy]
         except (EOFError, OSError) as error:
             raise HanseError("A worker process ended, perhaps for lack of memory. Try fewer --workers.") from error

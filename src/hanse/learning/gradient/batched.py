@@ -28,10 +28,12 @@ class TrainedTogether:
     changes: dict[str, Tensor]  # With a leading dimension of sites. What is absent has not changed.
     mean_gradients: dict[str, Tensor]
     first_layer: tuple[str, FirstLayerSteps] | None
+    start_losses: list[float | None]
 
     def of_site(self, site: int) -> Trained:
         change = self._with_the_rest({name: own[site] for name, own in self.changes.items()}, {site: 1.0})
-        return Trained(change, {name: to_wire(own[site]) for name, own in self.mean_gradients.items()})
+        gradients = {name: to_wire(own[site]) for name, own in self.mean_gradients.items()}
+        return Trained(change, gradients, self.start_losses[site])
 
     def weighted_change(self, shares: Sequence[float]) -> Named:
         sums = {name: torch.tensordot(own.new_tensor(shares), own, 1) for name, own in self.changes.items()}
@@ -59,8 +61,9 @@ class BatchedTrainer:
         self._stacked: dict[tuple[int, ...], Tensor] = {}
 
     def train(self, jobs: Sequence[Job], first: FirstLayer | None) -> TrainedTogether:
-        """The jobs are of one round, and come with the most rows first."""
+        """The jobs are of one round, and come with the most steps first."""
         network, job, sites = self._network, jobs[0], len(jobs)
+        start_losses = [self._trainer.start_loss(own) for own in jobs]
         if len(job.weights) > len(network.trainable):
             network.load(job.weights)  # For the buffers.
         network.module.train()
@@ -70,9 +73,9 @@ class BatchedTrainer:
         update = self._update(jobs, names, weights, starts)
 
         counts = [len(own.rows) for own in jobs]
-        batches = schedule(job.recipe, counts, [own.seed for own in jobs])
+        batches = schedule(job.recipe, counts, [own.steps for own in jobs], [own.seed for own in jobs])
         sizes = np.sum(batches != NO_ROW, axis=2)
-        offsets = np.arange(sites) * counts[0] if first else np.cumsum([0, *counts[:-1]])
+        offsets = np.arange(sites) * max(counts) if first else np.cumsum([0, *counts[:-1]])
         places = np.maximum(batches, 0)
         all_rows, all_shares = (
             network.as_tensor(np.ascontiguousarray(array.swapaxes(0, 1)))
@@ -110,9 +113,9 @@ class BatchedTrainer:
         steps = network.as_tensor(np.count_nonzero(sizes, axis=1))
         means = {n: s / steps.view(-1, *[1] * (s.ndim - 1)) for n, s in zip(names, update.gradient_sums, strict=False)}
         if first is None or layer is None:
-            return TrainedTogether(job.weights, changes, means, None)
+            return TrainedTogether(job.weights, changes, means, None, start_losses)
         changes |= {first.bias: layer.bias_changes()} if first.bias else {}
-        return TrainedTogether(job.weights, changes, means, (first.weight, layer))
+        return TrainedTogether(job.weights, changes, means, (first.weight, layer), start_losses)
 
     def _update(
         self, jobs: Sequence[Job], names: list[str], weights: list[Tensor], starts: list[Tensor]
@@ -155,7 +158,7 @@ class BatchedTrainer:
         return self._inputs[id(rows)][1]
 
     def _first_layer_steps(self, jobs: Sequence[Job], inputs: list[Tensor], first: FirstLayer) -> FirstLayerSteps:
-        keys, length = tuple(id(job.rows) for job in jobs), len(inputs[0])
+        keys, length = tuple(id(job.rows) for job in jobs), max(map(len, inputs))
         products = self._stacked.get(keys)
         if products is None:
             products = inputs[0].new_zeros(len(jobs), length, length)

@@ -1,5 +1,6 @@
 """Deciding which sites to train together. It never depends on timing, so a study always takes the same path."""
 
+import itertools
 import warnings
 from dataclasses import replace
 from typing import NamedTuple
@@ -22,6 +23,7 @@ MOST_SITES = 1000
 # The values that a batch of sites keeps at hand in each step. On a CPU they should fit its caches.
 MOST_VALUES = {"cpu": 3_500_000, "cuda": 300_000_000}
 MOST_INPUT_VALUES = 1 << 25
+MOST_PLACES_IN_BATCHES = 1 << 23
 TRIAL_RATE = 0.02
 _PLAIN_MEANS = (nn.CrossEntropyLoss, nn.BCEWithLogitsLoss, nn.MSELoss, nn.L1Loss, nn.HuberLoss, nn.SmoothL1Loss)
 
@@ -49,7 +51,7 @@ class Batching:
             and (wanted or (site_count >= FEWEST_SITES and not is_slow))
             and _agrees(trainer, example, None)
         )
-        recipe = example.recipe
+        recipe, self._batch_size = example.recipe, example.recipe.batch_size
         is_plain_sgd = recipe.optimizer == "sgd" and not (
             recipe.momentum or recipe.l2 or recipe.proximal or recipe.corrects_drift
         )
@@ -61,13 +63,14 @@ class Batching:
         ):
             self.first_layer = first
 
-    def chunks(self, rows: dict[str, int]) -> list[Chunk]:
-        """Sites of like size go together, with the most rows first."""
-        waiting, chunks = sorted(rows, key=lambda site: (-rows[site], site)), []
+    def chunks(self, rows: dict[str, int], steps: dict[str, int]) -> list[Chunk]:
+        """Sites with like work go together, with the most steps first."""
+        waiting, chunks = sorted(rows, key=lambda site: (-steps[site], -rows[site], site)), []
+        most_rows = list(itertools.accumulate((rows[site] for site in reversed(waiting)), max))
         while waiting:
-            size = rows[waiting[0]]
+            size = most_rows[len(waiting) - 1]
             by_first_layer = self.first_layer is not None and size <= self._input_count
-            room = self._room(size, by_first_layer) if self._is_possible else 0
+            room = self._room(size, steps[waiting[0]], by_first_layer) if self._is_possible else 0
             # Equal parts, so that no short chunk is left over.
             count = -(-len(waiting) // -(-len(waiting) // room)) if room else 0
             is_batched = count >= self._fewest_sites
@@ -75,12 +78,14 @@ class Batching:
             del waiting[: len(chunks[-1].sites)]
         return chunks
 
-    def _room(self, rows: int, by_first_layer: bool) -> int:
+    def _room(self, rows: int, steps: int, by_first_layer: bool) -> int:
         values = 3 * self._weights
         if by_first_layer and self.first_layer is not None:
             layer = self.first_layer.layer
             values += rows * (rows + 2 * layer.out_features) - 3 * layer.weight.numel()
-        return min(MOST_SITES, self._most_values // values, MOST_INPUT_VALUES // (rows * self._input_count))
+        by_rows = MOST_INPUT_VALUES // (rows * self._input_count)
+        by_steps = MOST_PLACES_IN_BATCHES // (steps * min(self._batch_size, rows))
+        return min(MOST_SITES, self._most_values // values, by_rows, by_steps)
 
 
 def _agrees(trainer: Trainer, example: Job, first: FirstLayer | None) -> bool:
@@ -96,10 +101,9 @@ def _agrees(trainer: Trainer, example: Job, first: FirstLayer | None) -> bool:
         picked = rng.integers(len(example.rows), size=count)
         rows = Rows(inputs[picked], example.rows.targets[picked], Subjects(count))
         # Plain SGD, since Adam would blow up differences in rounding.
-        recipe = msgspec.structs.replace(
-            example.recipe, optimizer="sgd", batch_size=5, local_epochs=2, local_steps=None
-        )
-        return replace(example, rows=rows, recipe=recipe, seed=count, learning_rate=TRIAL_RATE)
+        recipe = msgspec.structs.replace(example.recipe, optimizer="sgd", batch_size=5)
+        steps = 2 * recipe.steps_per_epoch(count)
+        return replace(example, rows=rows, recipe=recipe, seed=count, steps=steps, learning_rate=TRIAL_RATE)
 
     jobs = [trial(8), trial(3)]
     try:

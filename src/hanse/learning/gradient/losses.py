@@ -21,6 +21,11 @@ def loss_for(target: Target) -> Loss:
     return by_task.get(target.task, _logistic if len(target.classes) == 2 else _cross_entropy)
 
 
+def least_losses(target: Target, values: Tensor) -> Tensor | float:
+    """Each row's loss under a perfect prediction."""
+    return values - torch.xlogy(values, values) if target.task == "count" else 0.0
+
+
 def _cross_entropy(outputs: Tensor, classes: Tensor) -> Tensor:
     if outputs.shape[1] >= 16 or len(outputs) < 256:
         return functional.cross_entropy(outputs, classes, reduction="none")

@@ -52,6 +52,14 @@ class Recipe(Struct, frozen=True, kw_only=True):
         per_epoch = self.steps_per_epoch(rows)
         return per_epoch * self.local_epochs if self.local_epochs else max(per_epoch, FEWEST_DEFAULT_STEPS)
 
+    def reach(self, steps: int, rate: float) -> float:
+        """How far so many steps go along a constant gradient, in units of the rate: FedNova's norm of a_i."""
+        beta = self.momentum
+        steps_at_full_speed = steps - beta * (1 - beta**steps) / (1 - beta)
+        if pull := min(rate * self.proximal / (1 - beta), 1.0):
+            steps_at_full_speed = -math.expm1(steps_at_full_speed * math.log1p(-pull)) / pull if pull < 1 else 1.0
+        return steps_at_full_speed / (1 - beta)
+
     def steps_per_epoch(self, rows: int) -> int:
         # A last batch of one row joins the one before, since batch normalisation cannot train on it.
         return max(math.ceil((rows - (self.batch_size > 1)) / self.batch_size), 1)

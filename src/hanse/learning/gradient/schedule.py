@@ -10,11 +10,11 @@ from hanse.learning.gradient.recipe import Recipe
 NO_ROW = -1
 
 
-def schedule(recipe: Recipe, row_counts: Sequence[int], seeds: Sequence[int]) -> Integers:
+def schedule(recipe: Recipe, row_counts: Sequence[int], step_counts: Sequence[int], seeds: Sequence[int]) -> Integers:
     """Rows by site, step and place in the batch. NO_ROW fills short batches, and the steps after a site's last."""
     rows = np.array(row_counts)[:, None]
     per_epoch = np.array([recipe.steps_per_epoch(count) for count in row_counts])[:, None]
-    steps = np.array([recipe.steps(count) for count in row_counts])[:, None]
+    steps = np.array(step_counts)[:, None]
     epoch, batch = np.divmod(np.arange(steps.max()), per_epoch)
     starts = batch * recipe.batch_size
     sizes = np.where(batch == per_epoch - 1, rows - starts, recipe.batch_size) * (np.arange(steps.max()) < steps)

@@ -1,5 +1,6 @@
 """Carries out a site's training job with torch."""
 
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -9,8 +10,9 @@ from torch import Tensor
 
 from hanse.arrays import Array, Named
 from hanse.data.tensors import for_training
-from hanse.learning.gradient.job import Job, Trained
-from hanse.learning.gradient.losses import loss_for
+from hanse.errors import HanseError
+from hanse.learning.gradient.job import Job, Trained, Work
+from hanse.learning.gradient.losses import least_losses, loss_for
 from hanse.learning.gradient.schedule import NO_ROW, schedule
 from hanse.learning.gradient.update import LocalUpdate
 from hanse.models.network import Network, seeded, to_wire
@@ -27,8 +29,9 @@ class Trainer:
         self.network, self.own_loss, self._is_shared = network, own_loss, is_shared
         self._task_loss = loss_for(network.schema.target)
 
-    def train(self, job: Job) -> Trained:
-        network, recipe = self.network, job.recipe
+    def train(self, job: Job, is_called_off: Callable[[], bool] = lambda: False) -> Trained:
+        network, recipe, began = self.network, job.recipe, time.perf_counter()
+        start_loss = self.start_loss(job)
         network.load(job.weights)
         network.module.train()
         names, parameters = list(network.trainable), list(network.trainable.values())
@@ -37,10 +40,15 @@ class Trainer:
         weights = [p.detach() if p.dtype == s.dtype else s.clone() for p, s in zip(parameters, starts, strict=True)]
         narrow = [(p, weight) for p, weight in zip(parameters, weights, strict=True) if p.dtype != weight.dtype]
         update = LocalUpdate(recipe, job.learning_rate, weights, starts, corrections)
-        [batches] = schedule(recipe, [len(job.rows)], [job.seed])
+        [batches] = schedule(recipe, [len(job.rows)], [job.steps], [job.seed])
+        warm, timed_steps = began, max(job.steps - 1, 1)
 
         with seeded(job.seed, network.device), torch.enable_grad(), running_users_code("The model failed in training"):
             for step, padded in enumerate(batches):
+                if is_called_off():
+                    raise HanseError("The run ended before this training did.")
+                if step == 1:
+                    warm = network.time_when_done()
                 batch = padded if padded[-1] != NO_ROW else padded[padded != NO_ROW]
                 inputs = network.as_input(for_training(job.rows.inputs, batch, job.seed + step))
                 with network.precision():
@@ -53,10 +61,30 @@ class Trainer:
                     parameter.detach().copy_(weight)
 
         ends = {**network.travelling(), **dict(zip(names, weights, strict=True))}
+        batch_seconds = max((network.time_when_done() - warm) / timed_steps, 1e-9)
         return Trained(
             {name: _change(job.weights[name], to_wire(end), not self._is_shared) for name, end in ends.items()},
             {name: to_wire(total / len(batches)) for name, total in zip(names, update.gradient_sums, strict=False)},
+            start_loss,
+            Work(job.steps, time.perf_counter() - began, batch_seconds),
         )
+
+    @torch.no_grad()
+    def start_loss(self, job: Job) -> float | None:
+        """The mean over the training rows, counted from the least that it can be."""
+        if not job.measures_loss:
+            return None
+        network, rows, total = self.network, job.rows, 0.0
+        network.load(job.weights)
+        network.module.eval()
+        with network.precision(), running_users_code("The model failed on the training rows"):
+            for start in range(0, len(rows), network.scoring_batch_size):
+                batch = slice(start, start + network.scoring_batch_size)
+                targets = network.as_tensor(rows.targets[batch])
+                losses = self.losses(network.module(network.as_input(rows.inputs[batch])), targets)
+                least = least_losses(network.schema.target, targets) if self.own_loss is None else 0.0
+                total += float((losses - least).mean()) * len(targets)
+        return total / len(rows)
 
     def losses(self, raw: Any, targets: Tensor) -> Tensor:
         """For each row, or as the user's own loss gives them."""

@@ -19,6 +19,7 @@ from hanse.network.identity.site import SiteIdentity
 from hanse.network.joining.connection import Connection, UnreachableError
 from hanse.network.joining.consent import Operator, Proposal, seek_approval
 from hanse.network.joining.enrolment import keep_enrolled, renew_if_due
+from hanse.network.joining.jobs import Jobs
 from hanse.network.joining.limits import LIMITS_FILE, Limits, read_limits
 from hanse.network.joining.log import Entry, Log
 from hanse.network.joining.mailbox import Mailbox, RunIsOverError
@@ -84,8 +85,10 @@ def join(how: Joining, operator: Operator) -> Record | None:
                 return None
             try:
                 participant = _prepare(how, announcement, identity, connection, limits, memory, log, operator)
-                while (record := participant.take_next_command()) is None:
-                    renew_if_due(identity, connection)
+                with closing(Jobs(participant, addresses, announcement.run)) as jobs:
+                    while (record := participant.take_next_command()) is None:
+                        jobs.check()
+                        renew_if_due(identity, connection)
                 return record
             except RunIsOverError:
                 operator.say("The coordinator has begun a new run.")

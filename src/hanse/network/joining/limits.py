@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from hanse.data.selection import is_used, matches_any
 from hanse.errors import InputError, did_you_mean, listed, located
+from hanse.federation.sizes import usual_sum
 from hanse.plan.plan import Plan
 from hanse.study.parsing import read_toml
 
@@ -23,7 +24,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
 
     def check_study(self, plan: Plan, site_count: int) -> None:
         settings = plan.settings
-        smallest_sum = min(site_count, settings.federation.sites_per_round or site_count)
+        smallest_sum = usual_sum(settings, site_count)
         breaches = {
             "its sums are not masked": not (self.allow_unmasked or plan.scheme.hides_single_sites),
             "it runs its own code": not self.allow_code and bool(plan.study.code),

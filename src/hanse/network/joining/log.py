@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import os
 import re
+import threading
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
@@ -64,7 +65,7 @@ class Log:
     def __init__(self, folder: Path, identity: SiteIdentity) -> None:
         assert identity.certificate is not None
         self._folder, self._key = folder, identity.key
-        self._number, self._hash = 0, ""
+        self._number, self._hash, self._one_entry_at_a_time = 0, "", threading.Lock()
         with self._writing():
             self._file = _open_private(folder / LOG_FILE)
             self._head_file = _open_private(folder / HEAD_FILE)
@@ -89,6 +90,10 @@ class Log:
         return f"{self._number}:{self._hash}"
 
     def add(self, entry: Entry, durably: bool = True) -> None:
+        with self._one_entry_at_a_time:
+            self._add(entry, durably)
+
+    def _add(self, entry: Entry, durably: bool) -> None:
         entry = replace(entry, number=self._number + 1, time=certificates.now(), previous=self._hash)
         spelled = msgspec.json.encode(entry)
         line = (

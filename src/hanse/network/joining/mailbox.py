@@ -9,7 +9,7 @@ import numpy as np
 from hanse.errors import ProtocolError
 from hanse.network import wire
 from hanse.network.joining.connection import FIRST_PAUSE_SECONDS, Connection, RefusedError
-from hanse.network.protocol import Command, Standing
+from hanse.network.protocol import Command, Lane, Standing
 from hanse.secure.groups import Bytes
 
 MOST_COMMAND_BYTES = 1 << 30  # Beyond the model's own share, which is allowed for once the model is known.
@@ -23,10 +23,12 @@ class RunIsOverError(Exception):
 
 
 class Mailbox:
-    def __init__(self, connection: Connection, run: str, site: str, log_head: Callable[[], str]) -> None:
+    def __init__(
+        self, connection: Connection, run: str, site: str, log_head: Callable[[], str], lane: Lane = "commands"
+    ) -> None:
         self.most_bytes = MOST_COMMAND_BYTES
         self._connection, self._run, self._site, self._log_head = connection, run, site, log_head
-        self._last_serial = 0
+        self._lane, self._last_serial = lane, 0
         self._serial, self._frame, self._filled = 0, memoryview(b""), 0  # Of the command on its way in.
 
     def next_command(self, seconds: float | None = None) -> Command | None:
@@ -83,7 +85,14 @@ class Mailbox:
         return 0 < self._filled == len(self._frame)
 
     def _stamp(self, serial: int = 0, start: int = 0) -> dict[str, object]:
-        return {"run": self._run, "site": self._site, "serial": serial, "start": start, "log": self._log_head()}
+        return {
+            "run": self._run,
+            "site": self._site,
+            "lane": self._lane,
+            "serial": serial,
+            "start": start,
+            "log": self._log_head(),
+        }
 
     def _exchange(self, send: Send | None, seconds: float | None = None) -> bool:
         """The answer to a reply is the next command, which saves a round trip."""

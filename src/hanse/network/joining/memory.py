@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from hanse.arrays import Named
 from hanse.data.images.listing import in_folder
 from hanse.errors import InputError
+from hanse.federation.holdings import Finished
 from hanse.federation.requests import Pin
 from hanse.federation.site import Site
 from hanse.network.storage import load_frame, load_json, save_frame, save_json
@@ -27,9 +28,9 @@ class Part(Struct, frozen=True):
 
 class Memory:
     def __init__(self, folder: Path) -> None:
-        self._path, self._controls_path = folder / "part.json", folder / "controls"
+        self._path, self._carried_path, self._finished_path = (folder / n for n in ("part.json", "carried", "finished"))
         self.part: Part = load_json(self._path, Part) or Part()
-        self._controls: dict[int, Named] = {}
+        self._carried: dict[int, Named] = {}
 
     def note(self, **changes: object) -> None:
         if (part := replace(self.part, **changes)) != self.part:
@@ -38,7 +39,8 @@ class Memory:
 
     def enter(self, run: str, data: str) -> None:
         if run != self.part.run:
-            self._controls_path.unlink(missing_ok=True)
+            self._carried_path.unlink(missing_ok=True)
+            self._finished_path.unlink(missing_ok=True)
             self.note(run=run, data="", pin=None, is_finished=False)
         if self.part.data not in ("", data):
             raise InputError(
@@ -52,14 +54,19 @@ class Memory:
 
     def restore(self, site: Site) -> None:
         site.pin = self.part.pin
-        site.holdings.controls = self._controls = load_frame(self._controls_path, dict[int, Named]) or {}
+        site.holdings.carried = self._carried = load_frame(self._carried_path, dict[int, Named]) or {}
+        site.holdings.finished = load_frame(self._finished_path, Finished)
 
     def keep(self, site: Site, data: str) -> None:
         """Before anything that depends on it is sent."""
-        if site.holdings.controls is not self._controls:
-            self._controls = site.holdings.controls
-            save_frame(self._controls_path, self._controls)
+        if site.holdings.carried is not self._carried:
+            self._carried = site.holdings.carried
+            save_frame(self._carried_path, self._carried)
         self.note(pin=site.pin, data=data)
+
+    def keep_finished(self, site: Site) -> None:
+        """Before the site says that it is done, since from then on a sum may come to depend on it."""
+        save_frame(self._finished_path, site.holdings.finished)
 
 
 def digest_of(*paths: Path | None, linked: Sequence[Path] = ()) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from hanse.errors import HanseError, ProtocolError
+from hanse.federation.gradient.commit import Commit, TrainAlone
 from hanse.federation.messages import ForgottenError, Message, Question, SumRequest, Unlock
 from hanse.federation.site import Site
 from hanse.files import StorageError
@@ -23,7 +25,7 @@ from hanse.network.joining.consent import Operator, pin_roster
 from hanse.network.joining.log import Entry, Log
 from hanse.network.joining.mailbox import MOST_COMMAND_BYTES, Mailbox, RunIsOverError
 from hanse.network.joining.memory import Memory
-from hanse.network.protocol import PURPOSES, Failure, Finish, Greet, Letters, Standing, Stop, Version
+from hanse.network.protocol import PURPOSES, Command, Failure, Finish, Greet, Letters, Standing, Stop, Version
 from hanse.plan.plan import Plan
 from hanse.report.assembly import own_record, trained_model
 from hanse.report.record import Record
@@ -54,6 +56,7 @@ class Participant:
         self._standing, self._roster = Version("", 0), ""
         self._digests: dict[str, str] = {}
         self._question: Entry | None = None  # What the log will say of the answer that is held.
+        self._catching_up, self._training = threading.Lock(), threading.Lock()
 
     def take_next_command(self) -> Record | None:
         """The site's record, once the run has ended."""
@@ -64,22 +67,16 @@ class Participant:
         if isinstance(message, Stop):
             self._send_last_reply(message)
             raise HanseError(f"The coordinator stopped the run. {message.cause}")
-        standing = self.mailbox.standing() if command.standing != self._standing else None
-        if standing is not None:
-            if (
-                standing.version.notices != command.standing.notices
-            ):  # The coordinator has moved on, or is starting again.
-                self.mailbox.put_back()
-                return None
-            self._accept_roster(standing)
+        is_current, standing = self._standing_for(command, self.mailbox)
+        if not is_current:
+            return None
         if isinstance(message, Finish):
             return self._finish(message, standing)
-        try:
-            outcome = self._outcome(message, standing)
-        except StorageError:
-            raise
-        except HanseError as error:
-            self._send_failure(error)
+        if isinstance(message, TrainAlone):
+            raise ProtocolError("The coordinator sent a job as a command.")
+        outcome = self._outcome(message, standing)
+        if isinstance(outcome, HanseError):
+            self._send_failure(outcome, self.mailbox)
             return None
         self.memory.keep(self.site, self.data_digest if isinstance(outcome, Sealed) else self.memory.part.data)
         if isinstance(message, SumRequest):
@@ -91,6 +88,49 @@ class Participant:
             self.log.add(_of_bytes(entry, body), durably=not is_routine)
             self.mailbox.reply(body)
         return None
+
+    def take_next_job(self, mailbox: Mailbox) -> None:
+        """In a thread of its own, so that the site answers commands while it trains."""
+        mailbox.most_bytes = self.mailbox.most_bytes
+        if (command := mailbox.next_command()) is None:
+            return
+        is_current, standing = self._standing_for(command, mailbox)
+        if not is_current:
+            return
+        if not isinstance(job := command.message, TrainAlone):
+            raise ProtocolError("The coordinator sent a command as a job.")
+        with self._training:
+            if self.site.holdings.is_called_off:
+                return
+            outcome = self._outcome(job, standing)
+            if self.site.holdings.is_called_off:
+                return
+            if not isinstance(outcome, HanseError):
+                self.memory.keep_finished(self.site)
+                self.operator.progress(f"Trained in round {job.round} of {self.plan.settings.training.rounds}")
+                self.log.add(_of_bytes(self._entry(job, outcome), wire.to_bytes(outcome)))
+        if isinstance(outcome, HanseError):
+            self._send_failure(outcome, mailbox)
+        else:
+            mailbox.reply(wire.to_bytes(outcome))
+
+    def call_off_training(self) -> None:
+        """Returns once no job is under way. None begins afterwards."""
+        self.site.holdings.is_called_off = True
+        with self._training:
+            pass
+
+    def _standing_for(self, command: Command, mailbox: Mailbox) -> tuple[bool, Standing | None]:
+        """Whether the command still holds, and what the site must learn before it."""
+        if command.standing == self._standing:
+            return True, None
+        standing = mailbox.standing()
+        if standing.version.notices != command.standing.notices:  # The coordinator has moved on, or is starting again.
+            mailbox.put_back()
+            return False, None
+        with self._catching_up:
+            self._accept_roster(standing)
+        return True, standing
 
     def _accept_roster(self, standing: Standing) -> None:
         if sorted(standing.certificates) != sorted(self.sites):
@@ -106,11 +146,13 @@ class Participant:
 
     def _catch_up(self, standing: Standing | None) -> None:
         if standing is not None:
-            for notice in standing.notices:
-                self.site.reply(notice)
-            self._standing = standing.version
+            with self._catching_up:
+                for notice in standing.notices:
+                    self.site.reply(notice)
+                self._standing = standing.version
 
     def _outcome(self, message: Message, standing: Standing | None) -> Any:
+        """Or the error that the coordinator is to hear of."""
         try:
             self._catch_up(standing)
             self.mailbox.most_bytes = MOST_COMMAND_BYTES + 4 * self.site.holdings.model_bytes
@@ -122,10 +164,12 @@ class Participant:
                 case SumRequest():
                     return self.site.contribute(message)
             return self.site.reply(message)
-        except (HanseError, MemoryError):
+        except (StorageError, MemoryError):
             raise
+        except HanseError as error:
+            return error
         except Exception as error:  # Such as arrays whose shapes do not go together.
-            raise ProtocolError("The site could not work out its answer.", evidence=repr(error)) from error
+            return ProtocolError("The site could not work out its answer.", evidence=repr(error))
 
     def _others(self) -> list[str]:
         return [site for site in self.sites if site != self.identity.site]
@@ -145,13 +189,16 @@ class Participant:
         if not isinstance(message, Question):
             content = None if isinstance(message, Unlock) else msgspec.to_builtins(outcome)
             return Entry(what=what, readable_by="the coordinator", content=content)
-        if number := message.training_round():
+        if isinstance(message, Commit):
+            what = f"{what}, commit {message.number}"
+        elif number := message.training_round():
             what = f"{what}, round {number}"
             self.operator.progress(f"Trained round {number} of {self.plan.settings.training.rounds}")
         shapes = {name: field.shape for name, field in message.fields().items()}
         brief = shapes if len(shapes) <= 20 else {"arrays": len(shapes)}
         self._question = Entry(what=what, content=brief)
-        return Entry(what="That an answer is ready, with a public key", readable_by="the coordinator and the sites")
+        ready, work = "That an answer is ready, with a public key", msgspec.to_builtins(outcome.work)
+        return Entry(what=ready, readable_by="the coordinator and the sites", content=work)
 
     def _send_sum(self, request: SumRequest, sealed: Sealed) -> None:
         assert self._question is not None
@@ -161,6 +208,8 @@ class Participant:
             else "the coordinator"
         )
         entry = replace(self._question, readable_by=readers, sites=list(request.offers), size=sealed.size_from(0))
+        if request.flags_only:
+            entry = replace(entry, what="Flags that show the size of the change to the model", content=None)
         if entry.size <= MOST_BYTES_HELD:
             blocks = list(sealed)
             self.log.add(_of_bytes(entry, b"".join(blocks)))
@@ -181,7 +230,7 @@ class Participant:
         self.log.add(Entry(what=f"The hash of the {hashed} blocks just sent", sha256=digest.hexdigest()), durably=False)
         return None
 
-    def _send_failure(self, error: HanseError) -> None:
+    def _send_failure(self, error: HanseError, mailbox: Mailbox) -> None:
         if not isinstance(error, ForgottenError):
             self.operator.say(f"This site cannot answer: {error}")
         failure = Failure.of(error)
@@ -189,9 +238,10 @@ class Participant:
         self.log.add(
             _of_bytes(Entry(what="An error", readable_by="the coordinator and the sites", content=failure.cause), body)
         )
-        self.mailbox.reply(body, is_failure=True)
+        mailbox.reply(body, is_failure=True)
 
     def _finish(self, finish: Finish, standing: Standing | None) -> Record:
+        self.call_off_training()
         self._catch_up(standing)
         holdings, record = self.site.holdings, finish.record
         if (record.settings, record.schema) != (

@@ -1,4 +1,4 @@
-"""Where the coordinator posts one command at a time, and sites fetch it and leave their replies."""
+"""Where the coordinator posts one command at a time and a job for each site, and sites leave their replies."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,8 @@ from typing import Any
 
 from hanse.errors import listed
 from hanse.federation.messages import Message
-from hanse.network.protocol import Command, Version
+from hanse.federation.requests import Await, Done
+from hanse.network.protocol import Command, Lane, Version
 from hanse.network.wire import Frame
 from hanse.secure.interface import Collector
 
@@ -28,13 +29,14 @@ class Presence:
         return self.connection is not None and not self.connection.is_closing()
 
 
-@dataclass
+@dataclass(eq=False)
 class Posting:
     command: Command
     frame: Frame
     sites: Sequence[str]
     collector: Collector | None
     replies: dict[str, Any] = field(default_factory=dict)
+    fetched: dict[str, float] = field(default_factory=dict)  # When, by site.
     last_transfer: float = 0.0  # A deadline does not pass while bytes are moving.
 
     def awaits(self, site: str) -> bool:
@@ -48,7 +50,10 @@ class Board:
         self.run, self.deadline, self._say = run, deadline, say
         self.presence = {site: Presence() for site in sites}
         self.posting: Posting | None = None
-        self.on_reply: Callable[[str], None] = lambda site: None
+        self.jobs: dict[str, Posting] = {}  # Until their sites reply.
+        self.on_reply: Callable[[str, Posting, Any], None] = lambda *_: None
+        self._done: dict[str, Any] = {}
+        self._timer: tuple[int | None, float] = None, 0.0
         self._serial, self._is_closed = first_serial, False
         self._changed = asyncio.Event()
 
@@ -61,15 +66,33 @@ class Board:
         collector: Collector | None = None,
     ) -> dict[str, Any]:
         """The replies, as `federation.requests.Call` describes them."""
-        self._serial += 1
-        command = Command(self.run, self._serial, standing, message)
-        posting = self.posting = Posting(command, Frame(command), sites, collector)
+        posting = self.posting = self._new_posting(message, standing, sites, collector)
         self._announce_change()
         try:
             await self._wait_for(posting, enough)
         finally:
             self.posting = None
         return posting.replies
+
+    def start(self, job: Message, standing: Version, sites: Sequence[str]) -> None:
+        self.jobs |= dict.fromkeys(sites, self._new_posting(job, standing, sites, None))
+        for site in sites:
+            self._done.pop(site, None)
+        self._announce_change()
+
+    async def wait_for_jobs(self, wanted: Await) -> Done:
+        reminded = time.monotonic()
+        if wanted.timer != self._timer[0]:
+            self._timer = wanted.timer, reminded
+        while True:
+            here = (site for site in self._done if not (site in wanted.passed_over or self.presence[site].is_missing))
+            replies, now = {site: self._done[site] for site in here}, time.monotonic()
+            if len(replies) >= wanted.enough:
+                return Done(replies, wanted.timer is not None and now >= self._timer[1] + self.deadline)
+            if now >= reminded + SECONDS_BETWEEN_REMINDERS:
+                self._say(f"Waiting for {listed(site for site in self.presence if site not in replies)}.")
+                reminded = now
+            await self._change_within(SECONDS_BETWEEN_REMINDERS)
 
     def close(self) -> None:
         """Lets waiting requests go, so that their sites hear that the last reply has arrived."""
@@ -80,25 +103,36 @@ class Board:
         presence = self.presence[site]
         if presence.is_missing or (presence.last_heard is None):
             self._say(f"Site {site} is {'back' if presence.is_missing else 'here'}.")
+            self._announce_change()
         presence.connection, presence.last_heard, presence.is_missing = connection, time.monotonic(), False
 
-    def open_for(self, site: str, serial: int) -> Posting | None:
-        posting = self.posting
-        return posting if posting and posting.command.serial == serial and posting.awaits(site) else None
+    def posting_for(self, site: str, lane: Lane) -> Posting | None:
+        posting = self.posting if lane == "commands" else self.jobs.get(site)
+        return posting if posting and posting.awaits(site) else None
 
     def accept(self, site: str, posting: Posting, reply: Any) -> None:
-        if posting is self.posting and posting.awaits(site):
-            self.on_reply(site)
+        if posting in (self.posting, self.jobs.get(site)) and posting.awaits(site):
+            self.on_reply(site, posting, reply)
             posting.replies[site] = reply
+            if posting is not self.posting:
+                del self.jobs[site]
+                self._done[site] = reply
             self._announce_change()
 
-    async def next_for(self, site: str, seconds: float) -> Posting | None:
+    async def next_for(self, site: str, lane: Lane, seconds: float) -> Posting | None:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while not (self._is_closed or (self.posting and self.posting.awaits(site))):
+                while not (self._is_closed or self.posting_for(site, lane)):
                     await self._changed.wait()
-                return self.posting
+                return self.posting_for(site, lane)
         return None
+
+    def _new_posting(
+        self, message: Message, standing: Version, sites: Sequence[str], collector: Collector | None
+    ) -> Posting:
+        self._serial += 1
+        command = Command(self.run, self._serial, standing, message)
+        return Posting(command, Frame(command), sites, collector)
 
     async def _wait_for(self, posting: Posting, enough: int | None) -> None:
         reminded, enough_since = time.monotonic(), None
@@ -114,10 +148,13 @@ class Board:
                 self._say(f"Waiting for {listed(awaited)}.")
                 reminded = now
                 continue
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(wake - now):
-                    await self._changed.wait()
+            await self._change_within(wake - now)
         return None
+
+    async def _change_within(self, seconds: float) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._changed.wait()
 
     def _give_up_on(self, sites: list[str]) -> None:
         for site in sites:

@@ -9,8 +9,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from hanse.arrays import Named
 from hanse.errors import InputError
-from hanse.federation.averaging import Progress
+from hanse.federation.costs import Books
+from hanse.federation.gradient.progress import Progress
 from hanse.federation.remote import Past
 from hanse.federation.requests import Pin, Snapshot, Step
 from hanse.files import write_error
@@ -37,6 +39,7 @@ class Ending(Struct, frozen=True):
 class _Snapshot(Struct, frozen=True):
     state: Progress
     exponents: dict[str, dict[str, int]]
+    books: Books | None = None
 
 
 class _Heard(Struct, frozen=True):
@@ -63,6 +66,7 @@ class Checkpoint:
             if other.is_dir() and other != self._folder:
                 shutil.rmtree(other)
         self._steps = len(list(self._folder.glob("step-*")))
+        self._jobs: set[int] = set()  # Whose models are stored.
 
     @property
     def has_begun(self) -> bool:
@@ -76,16 +80,30 @@ class Checkpoint:
         self.run = replace(self.run, **changes)
         save_json(self._path, self.run)
 
-    def past(self) -> Past:
+    def past(self) -> tuple[Past, Books | None]:
         steps = deque(load_frame(self._folder / f"step-{number}", Step) for number in range(self._steps))
         saved = load_frame(self._folder / "snapshot", _Snapshot)
+        if saved and (underway := saved.state.underway):
+            underway.bases = {job: load_frame(self._folder / f"job-{job}", Named) for job in underway.workers}
+            self._jobs = set(underway.bases)
         snapshot = saved and Snapshot(saved.state, saved.exponents)
-        return Past(self.run.starts, steps, snapshot, load_frame(self._folder / "pin", Pin))
+        return Past(self.run.starts, steps, snapshot, load_frame(self._folder / "pin", Pin)), saved and saved.books
 
-    def store(self, record: Step | Snapshot | Pin) -> None:
-        name = f"step-{self._steps}" if isinstance(record, Step) else type(record).__name__.lower()
-        save_frame(self._folder / name, record)
+    def store(self, record: Step | Pin) -> None:
+        save_frame(self._folder / (f"step-{self._steps}" if isinstance(record, Step) else "pin"), record)
         self._steps += isinstance(record, Step)
+
+    def store_snapshot(self, snapshot: Snapshot, books: Books) -> None:
+        """The model that a job starts from is written once, so that a commit writes no more when sites are many."""
+        state: Progress = snapshot.state
+        bases = state.underway.bases if state.underway else {}
+        for job in bases.keys() - self._jobs:
+            save_frame(self._folder / f"job-{job}", bases[job])
+        state = replace(state, underway=state.underway and replace(state.underway, bases={}))
+        save_frame(self._folder / "snapshot", _Snapshot(state, snapshot.exponents, books))
+        for job in self._jobs - bases.keys():
+            (self._folder / f"job-{job}").unlink()
+        self._jobs = set(bases)
 
     def add_round(self, done: Round) -> None:
         """A line that a crash cuts short belongs to a round that will be run again, so each starts a new line."""
@@ -115,7 +133,7 @@ class Checkpoint:
 
     def end(self, ending: Ending) -> None:
         save_frame(self._folder / "ending", ending)
-        for path in (*self._folder.glob("step-*"), self._folder / "snapshot"):
+        for path in (*self._folder.glob("step-*"), *self._folder.glob("job-*"), self._folder / "snapshot"):
             path.unlink(missing_ok=True)  # The opened sums are no longer needed, so they are not kept.
 
     def ending(self) -> Ending | None:

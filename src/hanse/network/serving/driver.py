@@ -10,15 +10,17 @@ from msgspec.structs import replace
 
 from hanse.errors import HanseError, listed
 from hanse.federation.coordinator import coordinate
+from hanse.federation.costs import Accounts
 from hanse.federation.messages import Message, Notice
 from hanse.federation.remote import NUMBERS_PER_START, RemoteSites
-from hanse.federation.requests import Call, Collect, Program, Request, RoundDone, Snapshot
+from hanse.federation.requests import Await, Call, Collect, Program, Request, RoundDone, Snapshot, Start, ToSites
 from hanse.federation.survey import AdoptSchema
 from hanse.files import StorageError
 from hanse.network.identity.authority import Authority
 from hanse.network.identity.roster import roster_fingerprint
 from hanse.network.protocol import PROTOCOL, Announcement, Finish, Greet, Letters, Standing, Stop, Version
 from hanse.network.serving.board import SECONDS_BETWEEN_REMINDERS, Board
+from hanse.network.serving.bookkeeper import Bookkeeper
 from hanse.network.serving.checkpoint import Checkpoint, Ending
 from hanse.plan.plan import Plan
 from hanse.report.assembly import coordinators_record
@@ -81,7 +83,7 @@ class Driver:
     async def deliver(self, finish: Finish) -> list[str]:
         """Returns the sites that did not confirm having the model."""
         self.stage, checkpoint = "Sending the model to the sites", self._checkpoint
-        self.board.on_reply = lambda site: checkpoint.note(delivered=[*checkpoint.run.delivered, site])
+        self.board.on_reply = lambda site, *_: checkpoint.note(delivered=[*checkpoint.run.delivered, site])
         await self._post(finish, [site for site in self.sites if site not in checkpoint.run.delivered], 0)
         checkpoint.store_log_heads(self._log_heads())
         return [site for site in self.sites if site not in checkpoint.run.delivered]
@@ -101,14 +103,14 @@ class Driver:
         if not self._checkpoint.has_begun:
             await self._greet()
         self.stage = "Agreeing on the features"
-        sites = RemoteSites(
-            self.sites, self.plan.scheme, await asyncio.to_thread(self._checkpoint.past), may_drop_out=True
-        )
+        past, books = await asyncio.to_thread(self._checkpoint.past)
+        sites = RemoteSites(self.sites, self.plan.scheme, past, may_drop_out=True)
+        accounts = Accounts(self.sites, self.plan.settings.simulation, is_timed=True, books=books)
         self._notices = sites.standing
-        outcome = await self._drive(coordinate(self.plan, sites))
+        outcome = await self._drive(coordinate(self.plan, sites), accounts)
         self.stage = "Writing the results"
         rounds = [self.rounds[number] for number in sorted(self.rounds) if number <= outcome.fit.rounds]
-        record = coordinators_record(self.plan, outcome, rounds)
+        record = coordinators_record(self.plan, outcome, rounds, accounts.costs())
         heads = self._log_heads()
         record = replace(record, sites={name: replace(own, log_head=heads[name]) for name, own in record.sites.items()})
         return Ending(Finish(record, outcome.fit.weights), sites.standing)
@@ -117,15 +119,16 @@ class Driver:
         letters = _without_errors(await self._post(Greet(), self.sites, None))
         _without_errors(await self._post(Letters(letters), self.sites, None))
 
-    async def _drive(self, program: Program[T]) -> T:
+    async def _drive(self, program: Program[T], accounts: Accounts) -> T:
         began = time.perf_counter() - max((done.seconds for done in self.rounds.values()), default=0.0)
+        bookkeeper = Bookkeeper(accounts, self.board)
 
-        def advance(outcome: object) -> Call | Collect | StopIteration:
+        def advance(outcome: object) -> ToSites | StopIteration:
             """In a thread, up to the next request that needs the sites."""
             try:
                 request: Request = program.send(outcome)
-                while not isinstance(request, Call | Collect):
-                    self._keep(request, time.perf_counter() - began)
+                while not isinstance(request, ToSites):
+                    self._keep(request, time.perf_counter() - began, accounts)
                     request = next(program)
             except StopIteration as finished:
                 return finished
@@ -133,32 +136,40 @@ class Driver:
 
         outcome = None
         while not isinstance(request := await asyncio.to_thread(advance, outcome), StopIteration):
-            if isinstance(request, Call):
-                if any(isinstance(notice, AdoptSchema) for notice in self._notices):
-                    self.stage = "Training"
-                outcome = await self._post(request.message, request.sites, request.enough)
-            else:
-                members = list(request.request.offers)
-                outcome = await self.board.post(
-                    request.request, self._version(), members, request.enough, request.collector
-                )
+            with bookkeeper.entering(request):
+                outcome = await self._carry_out(request)
             del request
         result: T = request.value
         return result
 
-    def _keep(self, request: Any, seconds: float) -> None:
+    async def _carry_out(self, request: ToSites) -> object:
+        if any(isinstance(notice, AdoptSchema) for notice in self._notices):
+            self.stage = "Training"
+        match request:
+            case Call(message, sites, enough):
+                return await self._post(message, sites, enough)
+            case Collect(asked, collector, enough):
+                return await self.board.post(asked, self._version(), list(asked.offers), enough, collector)
+            case Start(job, steps):
+                self.board.start(job, self._version(), list(steps))
+            case Await():
+                return await self.board.wait_for_jobs(request)
+        return None
+
+    def _keep(self, request: Any, seconds: float, accounts: Accounts) -> None:
+        if isinstance(request, Snapshot):
+            self._checkpoint.store_snapshot(request, accounts.books)
+            return self._checkpoint.store_log_heads(self._log_heads())
         if not isinstance(request, RoundDone):
-            self._checkpoint.store(request)
-            if isinstance(request, Snapshot):
-                self._checkpoint.store_log_heads(self._log_heads())
-            return
+            return self._checkpoint.store(request)
         self.planned_rounds = request.rounds
-        done = Round(request.number, seconds, request.scores, request.missing)
+        done = Round(request.number, seconds, request.scores, request.missing, accounts.total())
         earlier = self.rounds.get(done.number)
         if earlier is None or (done.scores and not earlier.scores):
             self._checkpoint.add_round(done)
             self.rounds[done.number] = done
             self._say(request.describe())
+        return None
 
     async def _post(self, message: Message, sites: Sequence[str], enough: int | None) -> dict[str, Any]:
         return await self.board.post(message, self._version(), sites, enough)

@@ -154,7 +154,7 @@ def _state(driver: Driver, site: str) -> _State:
         return _State("idle", "Joined, but not connected yet", "It may be reading its data, or awaiting approval.")
     if not presence.is_connected:
         return _State("doubtful", f"Not connected since {since}")
-    is_working = driver.board.posting is not None and driver.board.posting.awaits(site)
+    is_working = site in driver.board.jobs or driver.board.posting_for(site, "commands") is not None
     return _State("good", "Connected and working" if is_working else "Connected and waiting")
 
 

@@ -104,8 +104,8 @@ class Routes:
         return stamp
 
     def _open_posting(self, stamp: Stamp) -> Posting:
-        posting = self._board.open_for(stamp.site, stamp.serial)
-        if posting is None:
+        posting = self._board.posting_for(stamp.site, stamp.lane)
+        if posting is None or posting.command.serial != stamp.serial:
             raise _RefusalError(409, "That command is answered or closed.")
         return posting
 
@@ -135,7 +135,7 @@ class Routes:
 
     async def _command(self, request: web.BaseRequest, site: str) -> web.StreamResponse:
         stamp = self._stamp(request, site)
-        return await self._next(request, site, stamp.serial, stamp.start)
+        return await self._next(request, stamp, stamp.serial, stamp.start)
 
     async def _reply(self, request: web.BaseRequest, site: str) -> web.StreamResponse:
         stamp = self._stamp(request, site)
@@ -155,7 +155,8 @@ class Routes:
         self._board.accept(site, posting, reply)
         if isinstance(posting.command.message, Finish | Stop):
             return web.Response(status=204)
-        return await self._next(request, site)
+        del posting  # A model's worth of memory, which must not wait with this request.
+        return await self._next(request, stamp)
 
     async def _blocks_received(self, request: web.BaseRequest, site: str) -> web.StreamResponse:
         collector = self._open_posting(self._stamp(request, site)).collector
@@ -177,15 +178,17 @@ class Routes:
             collector.add(site, index, block)
         self._board.accept(site, posting, None)
         del posting, collector  # A sum's worth of memory, which must not wait with this request.
-        return await self._next(request, site)
+        return await self._next(request, stamp)
 
     def _malformed(self, site: str, posting: Posting) -> "_RefusalError":
         self._board.accept(site, posting, ProtocolError("Its message was malformed.", site=site))
         return _RefusalError(422, "The message was malformed, so it is left out.")
 
-    async def _next(self, request: web.BaseRequest, site: str, serial: int = 0, start: int = 0) -> web.StreamResponse:
+    async def _next(
+        self, request: web.BaseRequest, stamp: Stamp, serial: int = 0, start: int = 0
+    ) -> web.StreamResponse:
         """Waits for the site's next command. If that is still `serial`, it is sent from byte `start`."""
-        posting = await self._board.next_for(site, LONGEST_POLL_SECONDS)
+        posting = await self._board.next_for(stamp.site, stamp.lane, LONGEST_POLL_SECONDS)
         if posting is None:
             return web.Response(status=204)
         self._site_of(request)  # It may have been revoked while it waited.
@@ -197,6 +200,7 @@ class Routes:
         for chunk in frame.chunks(start):
             await response.write(chunk)
             posting.last_transfer = time.monotonic()
+        posting.fetched[stamp.site] = posting.last_transfer
         return response
 
 

@@ -1,19 +1,22 @@
-"""Synchronous rounds: sites train from the shared model, and their changes are averaged."""
+"""Training by gradients, round after round: scoring, early stopping and the result. A schedule runs each round."""
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
 from hanse.arrays import Named
 from hanse.data.rows import Rows
 from hanse.errors import HanseError, InputError
 from hanse.federation.evaluation import evaluate, why_withheld
-from hanse.federation.local_training import CHANGE, CONTROL, CheckModel, GradientLearner, Train
-from hanse.federation.method import AfterRound, Fit, shares_of
+from hanse.federation.gradient.apart import Apart
+from hanse.federation.gradient.learner import CheckModel, GradientLearner
+from hanse.federation.gradient.progress import Best, Progress
+from hanse.federation.gradient.together import Together
+from hanse.federation.gradient.updates import coarse_arrays
+from hanse.federation.method import AfterRound, Fit
 from hanse.federation.requests import Program, RoundDone
 from hanse.federation.sites import MissingSiteError, Sites
 from hanse.learning.coefficients import in_data_units
@@ -21,31 +24,18 @@ from hanse.learning.exact.likelihood import as_coefficients
 from hanse.learning.gradient.recipe import Recipe
 from hanse.learning.gradient.server import ServerOptimizer, ServerState
 from hanse.secure.encoding import NotFiniteError
-from hanse.seeds import generator
 from hanse.study.settings import Settings
 
 if TYPE_CHECKING:
     from hanse.learning.gradient.trainer import Trainer
+    from hanse.models.network import Network
 
 
-class Best(Struct, frozen=True):
-    round: int
-    weights: Named
-    validation_loss: float
+class Schedule(Protocol):
+    def begin(self, sites: Sites, progress: Progress) -> Program[Progress]: ...
 
-
-class Progress(Struct, frozen=True):
-    """All that the coordinator carries from one round to the next."""
-
-    server: ServerState
-    control: Named | None
-    round: int = 0
-    shares: dict[str, float] = {}
-    last_counted: dict[str, int] = {}
-    missing: dict[str, str] = {}  # From this round, and why.
-    missed: dict[str, tuple[int, str]] = {}  # By site: how many rounds, and why the last.
-    best: Best | None = None
-    unvalidated: int = 0  # Rounds since the best.
+    def round(self, sites: Sites, progress: Progress) -> Program[Progress]:
+        """It commits before it returns, since a sum that has opened may be run again only with the same sites."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +43,12 @@ class Averaging:
     algorithm: str
     settings: Settings
     trainer: "Trainer"
+    scorer: "Network"
     recipe: Recipe
     server: ServerOptimizer
 
     def learner(self, training_rows: Rows) -> GradientLearner:
-        return GradientLearner(self.trainer, self.recipe, training_rows)
+        return GradientLearner(self.trainer, self.scorer, self.recipe, training_rows)
 
     def state_dict(self, weights: Named) -> dict[str, Any]:
         self.trainer.network.load(weights)
@@ -68,7 +59,9 @@ class Averaging:
         if training.patience and (reason := why_withheld(sites, "validation")):
             raise InputError(f"'training.patience' needs validation rows. {reason}")
         yield from sites.tell(CheckModel(network.signature))
-        progress = sites.begin_rounds(self._start())
+        progress, schedule = sites.begin_rounds(self._start()), self._schedule()
+        if not self._is_last(progress):
+            progress = yield from schedule.begin(sites, progress)
 
         good = progress
         try:
@@ -76,15 +69,13 @@ class Averaging:
                 progress = good = yield from self._scored(sites, progress, after_round)
                 if self._is_last(progress):
                     return self._result(progress, None)
-                progress = yield from self._round(sites, progress)
-                # Before the scoring, which may take long, since this round can now be run only with the same sites.
-                yield from sites.commit(progress)
+                progress = yield from schedule.round(sites, progress)
         except NotFiniteError as error:
             return self._result(good, _diverged(error, good.round + 1))
 
     def _scored(self, sites: Sites, progress: Progress, after_round: AfterRound) -> Program[Progress]:
         training = self.settings.training
-        if not progress.round:
+        if not progress.round or progress.is_mid_round:
             return progress
         if training.patience:
             progress = yield from self._validated(sites, progress)
@@ -105,46 +96,12 @@ class Averaging:
         control = {name: np.zeros_like(start[name]) for name in network.trainable if self.recipe.corrects_drift}
         return Progress(ServerState(start), control or None)
 
-    def _round(self, sites: Sites, progress: Progress) -> Program[Progress]:
-        number, sizes = progress.round + 1, sites.rows("train")
-        if self.settings.federation.weighting == "uniform":
-            sizes = dict.fromkeys(sizes, 1)
-        invited = self._sampled(list(sizes), number)
-        shares = shares_of({name: sizes[name] for name in invited})
-        last_counted = {name: progress.last_counted[name] for name in invited if name in progress.last_counted}
-        quorum = min(len(invited), self.settings.federation.quorum or max(sites.fewest_sites, len(invited) // 2 + 1))
-
-        weights, control = progress.server.weights, progress.control
-        question = Train(number, weights, shares, control, last_counted)
-        totals, members, missing = yield from sites.gather(question, shares, quorum)
-
-        if missing:
-            present = sum(shares[name] for name in members)
-            totals = {name: total / present for name, total in totals.items()}
-        change = {name: totals[CHANGE + name] for name in weights}
-        server = self.server.step(progress.server, change, self.trainer.network.trainable, number)
-        if control is not None:
-            # c is the mean of c_i over all sites, also those that sat this round out.
-            part = sum(sizes[name] for name in members) / sum(sizes.values())
-            control = {name: np.asarray(c + part * totals[CONTROL + name], c.dtype) for name, c in control.items()}
-        return replace(
-            progress,
-            server=server,
-            control=control,
-            round=number,
-            missing=missing,
-            shares=shares_of({name: sizes[name] for name in members}),
-            last_counted=progress.last_counted | dict.fromkeys(members, number),
-            missed=progress.missed
-            | {name: (progress.missed.get(name, (0, ""))[0] + 1, why) for name, why in missing.items()},
-        )
-
-    def _sampled(self, names: list[str], number: int) -> list[str]:
-        wanted = self.settings.federation.sites_per_round
-        if wanted is None or wanted >= len(names):
-            return names
-        chosen = generator(self.settings.seed, "sites", number).choice(len(names), wanted, replace=False)
-        return [names[index] for index in sorted(chosen)]
+    def _schedule(self) -> Schedule:
+        network, federation = self.trainer.network, self.settings.federation
+        bits = coarse_arrays(network, federation.update_bits)
+        if federation.schedule == "async":
+            return Apart(self.settings, self.recipe, bits)
+        return Together(self.settings, self.recipe, self.server, network.trainable, bits)
 
     def _validated(self, sites: Sites, progress: Progress) -> Program[Progress]:
         weights, target = progress.server.weights, self.trainer.network.schema.target

@@ -1,0 +1,140 @@
+"""Asynchronous training: each site works at its own pace, and those that are done are mixed into the model.
+
+A round ends when every site has been in, so that no site's rows go unused however slow it is.
+"""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from hanse.errors import HanseError
+from hanse.federation.attendance import SILENT, is_dominated
+from hanse.federation.gradient.commit import Commit, TrainAlone
+from hanse.federation.gradient.progress import Progress, Underway
+from hanse.federation.gradient.updates import CHANGE, Bits, forms_of
+from hanse.federation.requests import Await, Done, Program, Start
+from hanse.federation.sites import GivenUp, Sites
+from hanse.federation.sizes import buffer_size, quorum
+from hanse.learning.gradient.mixing import Mixing
+from hanse.learning.gradient.recipe import Recipe
+from hanse.learning.gradient.server import ServerState
+from hanse.study.settings import Settings
+
+Faults = dict[str, HanseError]
+
+
+@dataclass(frozen=True)
+class Apart:
+    settings: Settings
+    recipe: Recipe
+    bits: Bits
+
+    def begin(self, sites: Sites, progress: Progress) -> Program[Progress]:
+        """After a restart, the sites get the jobs that they had."""
+        if (underway := progress.underway) is None:
+            rows = sites.rows("train")
+            steps = {name: self.recipe.steps(count) for name, count in rows.items()}
+            underway = Underway(Mixing.of(self.settings.federation.weighting, rows, steps))
+            _assign(underway, list(rows), progress, 1)
+        holders: dict[int, list[str]] = {}
+        for name, job in underway.jobs.items():
+            holders.setdefault(job, []).append(name)
+        for job, names in holders.items():
+            yield _start(underway, job, names)
+        return replace(progress, underway=underway)
+
+    def round(self, sites: Sites, progress: Progress) -> Program[Progress]:
+        underway, number, rounds = progress.underway, progress.round + 1, self.settings.training.rounds
+        assert underway is not None
+        if not progress.is_mid_round:
+            underway.due, underway.awaited, underway.faults = set(underway.jobs), set(underway.jobs), {}
+            underway.awaited -= progress.missing.keys()
+        while True:
+            timer = number if self._has_quorum(underway) else None
+            progress, members, faults, is_past_deadline = yield from self._commit(sites, progress, underway, timer)
+            underway.due.difference_update(members)
+            underway.awaited.difference_update(members, faults)
+            underway.faults |= {name: fault.cause for name, fault in faults.items()}
+            is_over = (is_past_deadline or not underway.awaited) and self._has_quorum(underway, faults)
+            if is_over:
+                missing = {name: underway.faults.get(name, SILENT) for name in sorted(underway.due)}
+                progress = progress.after_round(missing, shares=underway.mixing.shares())
+            if progress.round == rounds:
+                yield from sites.commit(progress)
+                return progress
+            # A job is stored before it is given out, so that a restart gives out the same.
+            _assign(underway, [*members, *faults], progress, progress.round + 1)
+            yield from sites.commit(progress)
+            yield _start(underway, underway.commits, [*members, *faults])
+            if is_over:
+                return progress
+
+    def _has_quorum(self, underway: Underway, faults: Faults | None = None) -> bool:
+        """Raises the latest fault if too many sites are at fault for there ever to be one."""
+        count = len(underway.jobs)
+        if faults and count - len(underway.due & underway.faults.keys()) < quorum(self.settings, count):
+            raise next(iter(faults.values()))
+        return count - len(underway.due) >= quorum(self.settings, count)
+
+    def _commit(
+        self, sites: Sites, progress: Progress, underway: Underway, timer: int | None
+    ) -> Program[tuple[Progress, list[str], Faults, bool]]:
+        number, mixing, model = underway.commits + 1, underway.mixing, progress.server.weights
+        faults: Faults = {}
+        members, is_past_deadline = sites.pinned(number), False
+        while True:
+            if members is None:
+                members, is_past_deadline = yield from self._members(underway, faults, timer)
+            weights = mixing.weights(members)
+            jobs = {name: underway.jobs[name] for name in members}
+            counted = {name: underway.last_counted[name] for name in members if name in underway.last_counted}
+            question = Commit(number, jobs, weights, counted, forms_of(model), self.bits, mixing.uses_cache)
+            totals = yield from sites.sum_or_give_up(question, members)
+            if not isinstance(totals, GivenUp):
+                break
+            members, faults = None, faults | totals.faults
+
+        total = {name: totals[CHANGE + name] for name in model}
+        model = mixing.mix(model, weights, total, {name: underway.bases[job] for name, job in jobs.items()})
+        underway.commits = number
+        underway.last_counted.update(dict.fromkeys(members, number))
+        return replace(progress, server=ServerState(model), is_mid_round=True), members, faults, is_past_deadline
+
+    def _members(self, underway: Underway, faults: Faults, timer: int | None) -> Program[tuple[list[str], bool]]:
+        """One site, or else all that are done. Sites whose jobs failed are added to `faults`."""
+        count, mixing = len(underway.jobs), underway.mixing
+        needed = buffer = buffer_size(self.settings, count)
+        while True:
+            if count - len(faults) < needed:
+                raise next(iter(faults.values()))
+            done: Done = yield Await(needed, timer, faults.keys())
+            faults |= {name: reply for name, reply in done.replies.items() if isinstance(reply, HanseError)}
+            ready = [name for name in done.replies if name not in faults]
+            if len(ready) < needed:
+                continue
+            if buffer == 1:
+                return ready[:1], done.is_past_deadline
+            is_hidden = self.settings.security.aggregation != "none"
+            if not (
+                is_hidden
+                and is_dominated(mixing.weights(ready).values())
+                and not is_dominated(mixing.weights(list(underway.jobs)).values())
+            ):
+                return sorted(ready), done.is_past_deadline
+            needed = len(ready) + 1
+
+
+def _assign(underway: Underway, names: list[str], progress: Progress, round_number: int) -> None:
+    job = underway.commits
+    for name in names:
+        if (last := underway.jobs.get(name)) is not None:
+            underway.workers[last] -= 1
+            if not underway.workers[last]:
+                del underway.workers[last], underway.bases[last], underway.rounds[last]
+        underway.jobs[name] = job
+    underway.bases[job], underway.rounds[job], underway.workers[job] = progress.server.weights, round_number, len(names)
+
+
+def _start(underway: Underway, job: int, names: list[str]) -> Start:
+    steps = {name: underway.mixing.steps[name] for name in names}
+    return Start(TrainAlone(job, underway.rounds[job], underway.bases[job]), steps)

@@ -1,0 +1,34 @@
+"""Semi-synchronous rounds (Stripelis, Thompson and Ambite, 2021): every site trains for the same time."""
+
+import math
+from collections.abc import Mapping
+
+from hanse.learning.gradient.recipe import Recipe
+
+MOST_STEPS = 100_000  # Beyond a site's own epochs. It bounds what one wrong time can cost the others.
+
+
+def steps_in_equal_time(
+    recipe: Recipe, rows: Mapping[str, int], batch_seconds: Mapping[str, float], epochs: float
+) -> dict[str, int]:
+    """The time is that of the slowest site's `epochs`. A site that has not been timed yet takes one epoch."""
+    steps = {name: recipe.steps_per_epoch(count) for name, count in rows.items()}
+    timed = [name for name in rows if name in batch_seconds]
+    seconds = epochs * max((steps[name] * batch_seconds[name] for name in timed), default=0.0)
+    for name in timed:
+        allowed = allowed_steps(recipe, rows[name], epochs)
+        steps[name] = min(max(_whole(seconds / batch_seconds[name]), allowed[0]), allowed[-1])
+    return steps
+
+
+def allowed_steps(recipe: Recipe, rows: int, epochs: float | None) -> range:
+    """What a site with so many rows agrees to. `epochs` is None in a synchronous round."""
+    if epochs is None:
+        return range(recipe.steps(rows), recipe.steps(rows) + 1)
+    least, most = (_whole(count * recipe.steps_per_epoch(rows)) for count in sorted((epochs, 1)))
+    return range(max(least, 1), max(most, MOST_STEPS) + 1)
+
+
+def _whole(steps: float) -> int:
+    """Rounded down, but 2 * 114 * 0.3 / 0.03 is 2280."""
+    return math.floor(steps * (1 + 1e-12))
