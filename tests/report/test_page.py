@@ -98,7 +98,7 @@ def test_the_page_shows_the_records_figures_and_its_charts(show, width):
         odds = np.exp(record.coefficients["ward=b"].estimate)
         assert text("#coefficients tr:has-text('ward=b') .value") == f"{odds:.2f}"
         boxes = [chart.bounding_box() for chart in seen.page.locator("svg:not(.holdings svg)").all()]
-        assert len(boxes) == 4
+        assert len(boxes) == 5
         assert all(box["width"] > 300 and box["height"] > 100 for box in boxes)
 
 

@@ -106,6 +106,9 @@ def compare(
     vary: Annotated[list[str], typer.Option(metavar="TABLE.KEY=A,B", help="Values to compare. May be repeated.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the runs, the result and the report.")],
     seeds: Annotated[int, typer.Option(metavar="N", help="Runs of each setting. At most 1,000 runs in all.")] = 3,
+    target: Annotated[
+        str | None, typer.Option(metavar="[METRIC=]VALUE", help="Count each setting's costs up to this score.")
+    ] = None,
     changes: Changes = None,
     workers: Workers = None,
     cluster: Cluster = None,
@@ -117,7 +120,9 @@ def compare(
 
     loaded, values = hanse.Study.load(study, changes or ()), parse_vary(vary)
     with progress() as announce:
-        comparison = hanse.compare(loaded, values, seeds, out, progress=announce, workers=workers, cluster=cluster)
+        comparison = hanse.compare(
+            loaded, values, seeds, out, target=target, progress=announce, workers=workers, cluster=cluster
+        )
     say(*comparison_summary(comparison.record, out))
 
 

@@ -11,7 +11,8 @@ from hanse.federation.holdings import Holdings
 from hanse.models.metrics import Metric
 from hanse.plan.disclosure import Disclosure, who_sees_what
 from hanse.plan.plan import Plan
-from hanse.report.compared import verdicts
+from hanse.report import fairness, wording
+from hanse.report.compared import reaching, verdicts
 from hanse.report.compared.record import Compared
 from hanse.report.formatting import series
 from hanse.report.record import Record
@@ -60,6 +61,9 @@ def run_summary(record: Record, out: Path) -> Iterator[str]:
         lines = [f"all rows pooled: {_figure(record.baselines.pooled[headline])}"]
         lines += [f"single sites alone: from {min(known):.4g} to {max(known):.4g}"] if known else []
         yield from section(f"For comparison, {headline} with", lines)
+    yield from section("Fairness", [" ".join(fairness.sentences(record))])
+    if record.costs is not None and record.costs.total.parallel_seconds is not None:
+        yield from section("Cost" + ", in virtual time" * record.is_simulated, [wording.cost(record.costs.total)])
     yield from _notes(record.notes, {name: site.notes for name, site in record.sites.items()})
     yield f"\nReport: {out / REPORT_FILE}\nResult: {out / RESULT_FILE}\nModel:  {out / MODEL_FOLDER}"
 
@@ -69,6 +73,7 @@ def comparison_summary(compared: Compared, out: Path) -> Iterator[str]:
     yield f"Settings: {len(settings):,}. Seeds: {len(compared.seeds):,}."
     means = [f"{one.label}: {_figure(one.scores[name])}" for one in settings if name and name in one.scores]
     yield from section(f"Mean {name} over seeds", _few(means))
+    yield from _cost_to_target(compared)
     failed = [f"{one.label}, {series(seeds)}: {why}" for one in settings for why, seeds in one.failures.items()]
     yield from section("Runs that failed", _few(failed))
     yield from section("Findings", [*verdicts.verdicts(compared), *verdicts.cautions(compared)])
@@ -89,6 +94,27 @@ def section(title: str, items: Iterable[str]) -> Iterator[str]:
     wrapper = textwrap.TextWrapper(width, "  - ", "    ", break_long_words=False, break_on_hyphens=False)
     lines = [wrapper.fill(item) for item in items]
     yield from [f"\n{title}:", *lines] if lines else []
+
+
+def _cost_to_target(compared: Compared) -> Iterator[str]:
+    if compared.goal is None:
+        return
+    table = reaching.rows(compared)
+    keys, shown = reaching.known_columns(table), table[:MOST_LINES]
+    # Two lines of headings, and each label on a line of its own, keep the table within a terminal's width.
+    titles = [reaching.COLUMNS[key].title.rpartition(" ") for key in keys]
+    headings = [[title[0] for title in titles], [title[2] for title in titles]]
+    widths = [max(map(len, column)) for column in zip(*headings, *(row.cells(keys) for row in shown), strict=True)]
+
+    def aligned(cells: list[str]) -> str:
+        return "".join(cell.rjust(width + 2) for cell, width in zip(cells, widths, strict=True)).rstrip()
+
+    yield f"\nMean cost to reach the target. {reaching.heading(compared.goal)}:"
+    yield from filter(None, map(aligned, headings))
+    for row in shown:
+        yield f"  {row.label}:" + (f"\n{aligned(row.cells(keys))}" if row.figures else f" {row.shortfall}")
+    yield from [f"  and {len(table) - len(shown):,} more"] * (len(table) > len(shown))
+    yield from (f"  {remark}" for remark in reaching.remarks(compared.goal, table))
 
 
 def _task_line(schema: Schema, algorithm: str, model: str) -> str:

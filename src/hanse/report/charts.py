@@ -8,7 +8,7 @@ import io
 import math
 import re
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -34,6 +34,8 @@ LINES = (  # A colour and a pattern of dashes.
     ("#000000", (9, 2)),
     ("#3a9fd8", (1.5, 4)),
     ("#8a7a00", (6, 2, 1.5, 2, 1.5, 2)),
+    ("#d1342b", ()),
+    ("#6a4fc4", (4, 1.5)),
 )
 _DRAWING = threading.Lock()  # matplotlib's style is global, and the live page draws in a thread.
 _STYLE = {
@@ -81,8 +83,8 @@ def intervals(
         if reference is not None:
             axes.axvline(reference, color=GREY, linewidth=0.8, linestyle=(0, (3, 3)), zorder=1)
         low, high = _span([dot.metric for dot in dots], reference)
-        ticks = _ratio_ticks(low, high) if as_ratios else _ticks(low, high, as_percent=as_percent)
-        axes.set_xticks(list(ticks), list(ticks.values()))
+        marks = _ratio_ticks(low, high) if as_ratios else ticks(low, high, as_percent=as_percent)
+        axes.set_xticks(list(marks), list(marks.values()))
         axes.set(xlim=(low, high), ylim=(len(dots) - 0.5, -0.5))
         axes.yaxis.set_visible(False)
         return _svg(axes, height)
@@ -100,22 +102,44 @@ def curve(key: str, rounds: Sequence[int], metrics: Sequence[Metric], *, as_perc
 def curves(key: str, lines: Sequence[Mapping[int, Metric]], *, as_percent: bool = False) -> Markup:
     """Several metrics by round, drawn as in LINES. Bands would hide each other, so there are none."""
     with _axes(key, CURVE_HEIGHT, left=54, top=8) as axes:
-        for line, (colour, dashes) in zip(lines, LINES, strict=False):
-            if line:
-                style = (0, tuple(length / 1.5 for length in dashes)) if dashes else "-"
-                values, marker = _columns(list(line.values()))[0], "o" if len(line) == 1 else ""
-                axes.plot(list(line), values, color=colour, linestyle=style, marker=marker)
-        return _by_round(axes, [Metric(m.value) for line in lines for m in line.values()], as_percent=as_percent)
+        return _by_round(axes, _draw_lines(axes, [line.items() for line in lines]), as_percent=as_percent)
+
+
+def cost_curves(key: str, lines: Sequence[Mapping[float, Metric]], target: float | None, *, as_percent: bool) -> Markup:
+    """Metrics against what had been spent, drawn as in LINES."""
+    with _axes(key, CURVE_HEIGHT, left=54, top=8) as axes:
+        _scale_scores(axes, _draw_lines(axes, [line.items() for line in lines]), target, as_percent=as_percent)
+        if target is not None:
+            axes.axhline(target, color=GREY, linewidth=0.8, zorder=1)
+        most = 1.03 * max(spent for line in lines for spent in line)
+        marks = ticks(0, most, as_percent=False)
+        axes.set_xticks(list(marks), list(marks.values()))
+        axes.set_xlim(0, most)
+        return _svg(axes, CURVE_HEIGHT)
+
+
+def _draw_lines(axes: Axes, lines: Sequence[Collection[tuple[float, Metric]]]) -> list[Metric]:
+    """Returns the values drawn."""
+    for line, (colour, dashes) in zip(lines, LINES, strict=False):
+        if line:
+            style = (0, tuple(length / 1.5 for length in dashes)) if dashes else "-"
+            values, marker = _columns([metric for _, metric in line])[0], "o" if len(line) == 1 else ""
+            axes.plot([place for place, _ in line], values, color=colour, linestyle=style, marker=marker)
+    return [Metric(metric.value) for line in lines for _, metric in line]
 
 
 def _by_round(axes: Axes, metrics: Sequence[Metric], *, as_percent: bool) -> Markup:
-    low, high = _span(metrics, None)
-    ticks = _ticks(low, high, as_percent=as_percent)
-    axes.set_yticks(list(ticks), list(ticks.values()))
-    axes.set_ylim(low, high)
+    _scale_scores(axes, metrics, None, as_percent=as_percent)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
-    axes.grid(axis="y")
     return _svg(axes, CURVE_HEIGHT)
+
+
+def _scale_scores(axes: Axes, metrics: Sequence[Metric], reference: float | None, *, as_percent: bool) -> None:
+    low, high = _span(metrics, reference)
+    marks = ticks(low, high, as_percent=as_percent)
+    axes.set_yticks(list(marks), list(marks.values()))
+    axes.set_ylim(low, high)
+    axes.grid(axis="y")
 
 
 @contextmanager
@@ -152,7 +176,7 @@ def _span(metrics: Sequence[Metric], reference: float | None) -> tuple[float, fl
     return low - margin, high + margin
 
 
-def _ticks(low: float, high: float, *, as_percent: bool) -> dict[float, str]:
+def ticks(low: float, high: float, *, as_percent: bool) -> dict[float, str]:
     places = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(low, high)
     shown = {float(x): float(x) * (100 if as_percent else 1) for x in places if low <= x <= high}
     return {x: f"{y + 0.0:.5g}{'%' * as_percent}".replace("-", MINUS) for x, y in shown.items()}
@@ -161,7 +185,7 @@ def _ticks(low: float, high: float, *, as_percent: bool) -> dict[float, str]:
 def _ratio_ticks(low: float, high: float) -> dict[float, str]:
     """Round ratios, placed at their logarithms."""
     if high - low < 1.9:
-        ratios = _ticks(math.exp(low), math.exp(high), as_percent=False)
+        ratios = ticks(math.exp(low), math.exp(high), as_percent=False)
         return {math.log(ratio): text for ratio, text in ratios.items()}
     if high - low < 5.5:
         places = {math.log(x): f"{x:g}" for power in range(-3, 3) for x in (10**power * m for m in (1, 2, 5))}

@@ -4,15 +4,17 @@ from typing import Any
 
 import msgspec
 
+from hanse.federation.costs import Cost
 from hanse.models.metrics import Scores
-from hanse.report.record import Record, SiteRecord
+from hanse.report.fairness import fairness
+from hanse.report.record import Record, Round, SiteRecord
 from hanse.version import VERSION
 
 FORMAT = 1
 
 
 def document(record: Record) -> dict[str, Any]:
-    baselines, target = record.baselines, record.schema.target
+    baselines, target, costs = record.baselines, record.schema.target, record.costs
     return {
         "format": FORMAT,
         "name": record.settings.name,
@@ -28,11 +30,10 @@ def document(record: Record) -> dict[str, Any]:
             "pooled": _values(baselines.pooled),
             "local": {name: _values(scores) for name, scores in baselines.local.items()},
         },
-        "sites": {name: _site(site) for name, site in record.sites.items()},
-        "rounds": [
-            {"round": r.number, "seconds": r.seconds, "metrics": _values(r.scores), "missing": r.missing}
-            for r in record.rounds
-        ],
+        "fairness": _plain(fairness(record)),
+        "costs": _plain(costs and costs.total),
+        "sites": {name: _site(site, costs.sites.get(name) if costs else None) for name, site in record.sites.items()},
+        "rounds": [_round(done) for done in record.rounds],
         "coefficients": msgspec.to_builtins(record.coefficients),
         "privacy": None,
         "left_out_columns": record.left_out,
@@ -41,7 +42,17 @@ def document(record: Record) -> dict[str, Any]:
     }
 
 
-def _site(site: SiteRecord) -> dict[str, Any]:
+def _round(done: Round) -> dict[str, Any]:
+    return {
+        "round": done.number,
+        "seconds": done.seconds,
+        "metrics": _values(done.scores),
+        "missing": done.missing,
+        "cost": _plain(done.cost),
+    }
+
+
+def _site(site: SiteRecord, cost: Cost | None) -> dict[str, Any]:
     counts = site.counts
     return {
         "train_rows": counts.train,
@@ -49,6 +60,7 @@ def _site(site: SiteRecord) -> dict[str, Any]:
         "test_rows": counts.test,
         **{f"rows_{why}": rows for why, rows in (msgspec.to_builtins(site.left_out) or {}).items()},
         "weight": site.weight,
+        "cost": _plain(cost),
         **(_scores(site.scores) if site.scores is not None else {}),
         **({"intercepts": site.intercepts} if site.intercepts is not None else {}),
         **({"log_head": site.log_head} if site.log_head else {}),
@@ -62,6 +74,11 @@ def _scores(scores: Scores) -> dict[str, Any]:
         "intervals": {name: [m.low, m.high] for name, m in scores.items() if m.low is not None},
         "remarks": {name: m.remark for name, m in scores.items() if m.remark is not None},
     }
+
+
+def _plain(value: object) -> Any:
+    """As it is read back from the file, so with lists for tuples."""
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def _values(scores: Scores) -> dict[str, float | None]:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from hanse.report import charts, formatting, glossary, sections, wording
+from hanse.report import charts, formatting, glossary, sections, units, wording
 from hanse.report.holdings import holdings
+from hanse.report.policy import policy
 from hanse.report.record import Record
+from hanse.report.spending import spending
 from hanse.version import VERSION
 
 
@@ -23,6 +25,8 @@ SECTIONS = (
     Section("overview", "Results", sections.overview),
     Section("baselines", "Did federating help?", sections.baselines),
     Section("learning", "Learning curves", sections.learning),
+    Section("costs", "Time, energy and traffic", spending),
+    Section("fairness", "Which site fares worst?", sections.worst_sites),
     Section("sites", "The sites", sections.sites),
     Section("holdings", "Who holds what", holdings),
     Section("coefficients", "Coefficients", sections.coefficients),
@@ -50,10 +54,12 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(charts=charts, glossary=glossary, wording=wording, version=VERSION)
+    templates.globals.update(charts=charts, glossary=glossary, policy=policy, wording=wording, version=VERSION)
     templates.filters.update(
         counted=formatting.counted,
+        duration=units.duration,
         effect=formatting.effect,
+        energy=units.energy,
         interval=formatting.interval,
         metric_title=glossary.TITLES.__getitem__,
         number=formatting.number,
@@ -61,6 +67,7 @@ def environment() -> Environment:
         quoted=formatting.quoted,
         score=formatting.score,
         series=formatting.series,
+        size=units.size,
         whole="{:,}".format,
     )
     return templates

@@ -4,12 +4,12 @@ import statistics
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from hanse.report import charts, comparison, effects, glossary, wording
+from hanse.report import charts, comparison, effects, fairness, glossary, wording
 from hanse.report.charts import Dot
-from hanse.report.formatting import SHARES
+from hanse.report.formatting import SHARES, counted
 from hanse.report.record import Record, Round
 
-MOST_DOTS, MOST_EFFECTS, MOST_POINTS = 20, 15, 200
+MOST_DOTS, MOST_WORST_SITES, MOST_EFFECTS, MOST_POINTS = 20, 10, 15, 200
 MOST_ROUNDS, MOST_SITES, MOST_COEFFICIENTS = 50, 200, 500
 
 Context = dict[str, Any]
@@ -62,10 +62,24 @@ def learning_curves(rounds: list[Round]) -> Context:
     return {"names": names, "curves": curves}
 
 
+def worst_sites(record: Record) -> Context:
+    found, (_, ranked) = fairness.fairness(record), fairness.ranked(record) or ("", [])
+    name = found.metric or ""
+    dots = [
+        Dot(own.site, (record.sites[own.site].scores or {})[name], aside=counted(own.test_rows, "row"))
+        for own in ranked[:MOST_WORST_SITES]
+    ]
+    return {
+        "lines": fairness.sentences(record),
+        "name": name,
+        "scored": len(ranked),
+        "dots": dots,
+        "chart": dots and charts.intervals("fairness", dots, found.median, as_percent=name in SHARES),
+    }
+
+
 def sites(record: Record) -> Context:
-    listed = list(record.sites.items())
-    if len(listed) > MOST_SITES:
-        listed = sorted(listed, key=lambda entry: -entry[1].counts.train)[:MOST_SITES]
+    listed = [(name, record.sites[name]) for name in largest_sites(record)]
     scores = [site.scores for site in record.sites.values() if site.scores]
     name = glossary.headline(*scores)
     values = sorted(value for own in scores if name in own and (value := own[name].value) is not None)
@@ -96,6 +110,13 @@ def left_out(record: Record) -> Context:
 
 def record_only(record: Record) -> Context:
     return {}
+
+
+def largest_sites(record: Record) -> list[str]:
+    """All of them in the study's order, if they can all be listed."""
+    if len(record.sites) <= MOST_SITES:
+        return list(record.sites)
+    return sorted(record.sites, key=lambda name: -record.sites[name].counts.train)[:MOST_SITES]
 
 
 def spread(items: Sequence[Item], most: int) -> list[Item]:

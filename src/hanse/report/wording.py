@@ -1,9 +1,11 @@
 """What was trained and how, in sentences."""
 
+from hanse.federation.costs import Cost
 from hanse.federation.survey.findings import Findings
 from hanse.names import label_text
-from hanse.report.formatting import counted, quoted, series
+from hanse.report.formatting import counted, percent, quoted, series
 from hanse.report.record import Record
+from hanse.report.units import duration, energy, size
 from hanse.study.settings import Condition, Rule
 
 _LINEAR_MODELS = {
@@ -16,8 +18,8 @@ _NETWORKS = {"mlp": "neural network", "cnn": "convolutional neural network", "re
 _ALGORITHMS = {
     "newton": "An exact fit by Newton's method. In each round the sites' gradients and Hessians are added up, "
     "so the result does not depend on any learning rate.",
-    "fedavg": "Federated averaging (FedAvg). In each round the sites train the model on their own rows, and "
-    "their changes are averaged.",
+    "fedavg": "Federated averaging (FedAvg). The sites train the model on their own rows, and their changes "
+    "are averaged.",
     "fedprox": "FedProx: federated averaging, with a pull that keeps each site's training near the shared model.",
     "scaffold": "SCAFFOLD: federated averaging, with a correction for each site's drift towards its own data.",
     "fedavgm": "FedAvgM: federated averaging, with momentum at the coordinator.",
@@ -46,6 +48,34 @@ def model_name(record: Record) -> str:
 
 def algorithm(record: Record) -> str:
     return _ALGORITHMS.get(record.algorithm, record.algorithm)
+
+
+def cost(total: Cost) -> str:
+    traffic = f"{size(total.bytes_up + total.bytes_down)} of traffic"
+    if total.parallel_seconds is None:
+        return f"Training took {counted(total.iterations, 'iteration')} and {traffic}."
+    used = "" if total.joules is None else f", {energy(total.joules)}"
+    return (
+        f"Training took {duration(total.parallel_seconds)}{used} and {traffic}. "
+        f"The sites were idle for {idle_share(total)} of that time."
+    )
+
+
+def idle_share(spent: Cost) -> str:
+    busy, idle = spent.busy_seconds or 0.0, spent.idle_seconds or 0.0
+    return percent(idle and idle / (busy + idle))
+
+
+def unknown_costs(total: Cost, is_simulated: bool) -> str:
+    if total.parallel_seconds is None:
+        if not (is_simulated and total.iterations):
+            return ""
+        return "For times, set simulation.batch_seconds, and for energy also simulation.watts."
+    if total.busy_joules is None:
+        return "For energy, state the sites' power in simulation.watts."
+    if total.idle_joules is None:
+        return "The energy is that of training alone: to count waiting too, set simulation.idle_watts."
+    return ""
 
 
 def columns_left_out(record: Record) -> dict[str, list[str]]:

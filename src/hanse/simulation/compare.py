@@ -12,6 +12,7 @@ import msgspec
 
 from hanse.errors import HanseError, InputError
 from hanse.files import StorageError, write_atomically
+from hanse.report.compared.goal import Wish, reached_by_all, scored_by_round
 from hanse.report.compared.record import Compared, Run, Setting
 from hanse.report.compared.result import Comparison
 from hanse.report.result import MODEL_FOLDER, Result, check_writable
@@ -32,17 +33,23 @@ def compare(
     seeds: int = 3,
     out: str | os.PathLike[str] | None = None,
     *,
+    target: float | str | None = None,
     progress: Callable[[str], None] = lambda _: None,
     workers: int | None = None,
     cluster: "str | Client | None" = None,
 ) -> Comparison:
     """Simulate every combination of the values in `vary`, such as {"training.rounds": [5, 10]}, with each seed.
 
+    `target`, such as 0.75 or "mae=5", is the quality that each setting's costs are counted up to.
     With `out`, also write the result and the report, and reuse the runs that have finished there. A run that
     fails is recorded as such. Only if all of them fail is an error raised, after the report is written.
     """
     study = study if isinstance(study, Study) else Study.load(study)
     cells, folder = grid(study, vary, seeds), None if out is None else Path(out)
+    wish, goal = None if target is None else Wish.parse(target), None
+    if wish is not None:
+        data = cells[0].studies[0].settings.data
+        wish.check("survival" if data.event else data.task)
     if folder is not None:
         check_writable(folder)
         if (folder / MODEL_FOLDER).exists():
@@ -56,8 +63,12 @@ def compare(
             announce = partial(_under_heading, progress, heading)
             start = partial(simulate, one, progress=announce, workers=workers, cluster=cluster)
             runs.append(_stored_or_new(one, start, folder, announce))
+            if wish is not None and goal is None and runs[-1].failure is None:
+                goal = wish.goal(scored_by_round(runs[-1]))  # The data may be what settles the task.
         settings.append(Setting(cell.label, cell.changes, runs))
-    comparison = Comparison(Compared(study.settings.name, list(vary), [run.seed for run in runs], settings))
+    goal = goal or reached_by_all([run for setting in settings for run in setting.finished])
+    varied = list(dict.fromkeys(key for cell in cells for key in cell.changes))
+    comparison = Comparison(Compared(study.settings.name, varied, [run.seed for run in runs], settings, goal))
     if folder is not None:
         progress("Writing the report")
         comparison.save(folder)
@@ -77,7 +88,7 @@ def _stored_or_new(
         return _attempt(study, start, announce)
     state = folder / RUNS_FOLDER / identity[:32]
     stored = state.with_suffix(".json")
-    if (run := _read(stored)) is not None:
+    if (run := _read(stored)) is not None and run.cost is not None:
         announce("Finished earlier")
         return run
     run = _attempt(study, partial(start, state=state), announce)

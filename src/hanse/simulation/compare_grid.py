@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,8 @@ from hanse.study.parsing import parse_assignment
 from hanse.study.study import FROM_PYTHON, Study
 
 MOST_SEEDS, MOST_RUNS = 100, 1000
+WHOLE_STUDY = "study"  # In place of a key, for sets of changes to any tables.
+_TABLES = ("data", "simulation", "model", "training", "federation", "security")
 
 Vary = Mapping[str, Sequence[Any]]
 
@@ -37,6 +39,8 @@ def parse_vary(assignments: Sequence[str]) -> dict[str, list[Any]]:
         if key in vary:
             raise InputError(f"'{key}' is varied twice. Give all its values at once.")
         vary[key] = [parse_assignment(f"{key}={item}")[1] for item in items]
+        if unread := [item for item, value in zip(items, vary[key], strict=True) if item[0] == "{" and item == value]:
+            raise InputError(f'{unread[0]} is not a TOML table. Words in it need quotes: {{schedule="async"}}.')
     return vary
 
 
@@ -44,11 +48,13 @@ def grid(study: Study, vary: Vary, seeds: int) -> list[Cell]:
     _check_shape(vary, seeds)
     # Baselines cost a fit for each site, so they are run only if asked for, not by default.
     defaults = {} if study.sets("simulation", "baselines") else {"simulation.baselines": False}
-    options = [_options(key, values) for key, values in vary.items()]
+    options = [_options(key, values, vary) for key, values in vary.items()]
     cells = []
     for chosen in itertools.product(*options):
-        label = ", ".join(f"{_short(key, vary)}={text}" for key, (text, _) in zip(vary, chosen, strict=True))
-        changes = {key: value for key, (_, value) in zip(vary, chosen, strict=True)}
+        label = ", ".join(text for text, _ in chosen)
+        changes = {key: value for _, own in chosen for key, value in own.items()}
+        if len(changes) < sum(len(own) for _, own in chosen):
+            raise InputError(f"With {label}: a key is varied twice. Give all its values at once.")
         try:
             studies = [study.changed({**defaults, **changes, "seed": study.settings.seed + n}) for n in range(seeds)]
             _check(studies[0])
@@ -85,27 +91,50 @@ def _check(study: Study) -> None:
                 raise InputError("There is no such file.", file=str(file))
 
 
-def _options(key: str, values: Sequence[Any]) -> list[tuple[str, Any]]:
-    """Each value with its text."""
-    options: dict[str, Any] = {}
+def _options(key: str, values: Sequence[Any], vary: Vary) -> list[tuple[str, dict[str, Any]]]:
+    """Each value's label, and the changes that it stands for."""
+    options: dict[str, dict[str, Any]] = {}
     for place, value in enumerate(values, 1):
-        plain = _plain(value)
-        text = plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
-        if FROM_PYTHON in text:
-            text = f"{getattr(value, '__name__', type(value).__name__)} #{place}"
-        if text in options:
-            raise InputError(f"'{key}' is given the value {text} twice.")
-        options[text] = value
+        changes = _changes(key, value)
+        if key == WHOLE_STUDY and "name" in changes:
+            label = str(changes.pop("name"))
+        else:
+            parts = [f"{_short(own, {*vary, *changes})}={_text(new, place)}" for own, new in changes.items()]
+            label = ", ".join(parts) or f"{key} unchanged"
+        if label in options:
+            raise InputError(f"'{key}' is given {label} twice.")
+        options[label] = changes
     return list(options.items())
+
+
+def _changes(key: str, value: Any) -> dict[str, Any]:
+    if key == WHOLE_STUDY:
+        if not isinstance(value, Mapping):
+            raise InputError(f"Give '{key}' tables of changes, such as {{training.rounds=5}}.")
+        return {dotted: new for own, inner in value.items() for dotted, new in _table_changes(str(own), inner).items()}
+    return _table_changes(key, value)
+
+
+def _table_changes(key: str, value: Any) -> dict[str, Any]:
+    """A table changes only the keys that it names, so the study's other keys and --set still hold."""
+    if key in _TABLES and isinstance(value, Mapping):
+        return {f"{key}.{own}": new for own, new in value.items()}
+    return {key: value}
+
+
+def _text(value: Any, place: int) -> str:
+    plain = _plain(value)
+    text = plain if isinstance(plain, str) else msgspec.json.encode(plain).decode()
+    return f"{getattr(value, '__name__', type(value).__name__)} #{place}" if FROM_PYTHON in text else text
 
 
 def _plain(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=lambda own: str(own) if isinstance(own, os.PathLike) else FROM_PYTHON)
 
 
-def _short(key: str, vary: Vary) -> str:
+def _short(key: str, among: Collection[str]) -> str:
     last = key.rpartition(".")[2]
-    return last if sum(other.rpartition(".")[2] == last for other in vary) == 1 else key
+    return last if sum(other.rpartition(".")[2] == last for other in among) == 1 else key
 
 
 def _items(text: str) -> Iterator[str]:

@@ -4,12 +4,13 @@ from collections import defaultdict
 
 from hanse.report import charts, glossary
 from hanse.report.charts import Dot
-from hanse.report.compared import verdicts
+from hanse.report.compared import reaching, verdicts
 from hanse.report.compared.record import Compared, Setting
 from hanse.report.comparison import NOT_SCORED
 from hanse.report.formatting import SHARES
 from hanse.report.page import environment
 from hanse.report.sections import MOST_DOTS, MOST_POINTS, Context, spread
+from hanse.report.spending import Point, cost_curves
 
 
 def render(compared: Compared) -> str:
@@ -35,9 +36,35 @@ def render(compared: Compared) -> str:
         scored=scored,
         drawn=drawn,
         curves=[curve for key in (_headline_by_round(drawn), "loss") if key and (curve := _curves(drawn, key))],
+        spending=_spending(compared, drawn),
+        fair_name=next((key for setting in order for key in setting.worst_site), None),
         failed=sum(len(setting.runs) - len(setting.finished) for setting in order),
         notes=notes,
     )
+
+
+def _spending(compared: Compared, drawn: list[Setting]) -> Context | None:
+    if (goal := compared.goal) is None:
+        return None
+    table = reaching.rows(compared)
+    keys = reaching.known_columns(table)
+    return {
+        "heading": reaching.heading(goal),
+        "remarks": reaching.remarks(goal, table),
+        "rows": table,
+        "columns": keys,
+        "titles": [reaching.COLUMNS[key].title for key in keys],
+        "curves": cost_curves(goal.metric, [_by_cost(setting, goal.metric) for setting in drawn], goal.value),
+    }
+
+
+def _by_cost(setting: Setting, name: str) -> list[Point]:
+    runs = setting.finished
+    return [
+        ([run.costs[number] for run in runs], metric)
+        for number, metric in setting.curve(name).items()
+        if all(number in run.costs for run in runs)
+    ]
 
 
 def _dot(setting: Setting, name: str) -> Dot:

@@ -4,8 +4,11 @@ from typing import Any
 
 from msgspec import Struct
 
+from hanse.federation.costs import Cost
 from hanse.models.metrics import Metric, Scores
 from hanse.report.compared.intervals import over_seeds
+from hanse.report.fairness import Fairness, fairness
+from hanse.report.glossary import LOWER_IS_BETTER
 from hanse.report.record import Record
 
 Values = dict[str, float]
@@ -20,6 +23,9 @@ class Run(Struct, frozen=True, kw_only=True):
     metrics: Values = {}
     pooled: Values = {}  # The baseline, if the study asks for it.
     rounds: dict[int, Values] = {}
+    costs: dict[int, Cost] = {}  # Up to each round that was scored.
+    cost: Cost | None = None
+    fairness: Fairness | None = None
     notes: list[str] = []
     failure: str | None = None
 
@@ -35,6 +41,9 @@ class Run(Struct, frozen=True, kw_only=True):
             metrics=_values(record.scores),
             pooled=_values(record.baselines.pooled) if record.baselines else {},
             rounds={done.number: _values(done.scores) for done in record.rounds if done.scores},
+            costs={done.number: done.cost for done in record.rounds if done.scores and done.cost},
+            cost=record.costs.total if record.costs else None,
+            fairness=fairness(record),
             notes=record.notes,
         )
 
@@ -65,6 +74,18 @@ class Setting(Struct, frozen=True):
     def pooled(self) -> Scores:
         return _means([run.pooled for run in self.finished])
 
+    @property
+    def worst_site(self) -> Scores:
+        return _means([{own.metric: own.worst.value} for own in self._fairness if own.metric and own.worst])
+
+    @property
+    def deviation_over_sites(self) -> Scores:
+        return _means([{own.metric: own.standard_deviation or 0.0} for own in self._fairness if own.metric])
+
+    @property
+    def _fairness(self) -> list[Fairness]:
+        return [run.fairness for run in self.finished if run.fairness]
+
     def is_whole(self, name: str) -> bool:
         """Whether every seed has this metric. A mean without the runs that failed flatters a setting."""
         return all(name in run.metrics for run in self.runs)
@@ -76,11 +97,25 @@ class Setting(Struct, frozen=True):
         return {number: over_seeds([run.rounds[number][name] for run in self.finished]) for number in shared}
 
 
+class Goal(Struct, frozen=True):
+    """What users call the target: the quality that costs are counted up to."""
+
+    metric: str
+    value: float
+    is_given: bool  # Or else chosen from the runs.
+
+    def is_met_by(self, values: Values) -> bool:
+        if (own := values.get(self.metric)) is None:
+            return False
+        return own <= self.value if self.metric in LOWER_IS_BETTER else own >= self.value
+
+
 class Compared(Struct, frozen=True):
     name: str
     varied: list[str]
     seeds: list[int]
     settings: list[Setting]
+    goal: Goal | None = None
 
 
 def _values(scores: Scores) -> Values:

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from hanse.files import write_atomically
-from hanse.report.compared import verdicts
+from hanse.report.compared import reaching, verdicts
 from hanse.report.compared.record import Compared, Run, Setting
 from hanse.report.result import REPORT_FILE, RESULT_FILE
 from hanse.version import VERSION
@@ -37,6 +37,7 @@ class Comparison:
         record = self.record
         name, order = verdicts.headline(record), verdicts.ranked(record)
         leads = {other.label: verdicts.lead(order[0], other, name) for other in order[1:] if name}
+        spent = {row.label: _to_target(row) for row in reaching.rows(record)}
         return {
             "format": FORMAT,
             "name": record.name,
@@ -47,8 +48,13 @@ class Comparison:
             "best": order[0].label if order else None,
             "verdicts": verdicts.verdicts(record),
             "cautions": verdicts.cautions(record),
+            "target": msgspec.to_builtins(record.goal),
             "settings": [
-                {**_setting(setting), "behind_best": msgspec.to_builtins(leads.get(setting.label))}
+                {
+                    **_setting(setting),
+                    "behind_best": msgspec.to_builtins(leads.get(setting.label)),
+                    "to_target": spent.get(setting.label),
+                }
                 for setting in record.settings
             ],
         }
@@ -67,11 +73,20 @@ def _setting(setting: Setting) -> dict[str, Any]:
         "changes": setting.changes,
         "metrics": {name: metric.value for name, metric in scores.items()},
         "intervals": {name: [metric.low, metric.high] for name, metric in scores.items() if metric.low is not None},
+        "worst_site": {name: metric.value for name, metric in setting.worst_site.items()},
+        "deviation_over_sites": {name: metric.value for name, metric in setting.deviation_over_sites.items()},
         "failed_runs": len(setting.runs) - len(setting.finished),
         "runs": [_run(run) for run in setting.runs],
     }
 
 
+def _to_target(row: reaching.Row) -> dict[str, Any]:
+    return {"seeds_reached": row.reached, **{key: row.figures.get(key) for key in reaching.COLUMNS}}
+
+
 def _run(run: Run) -> dict[str, Any]:
-    rounds = [{"round": number, "metrics": values} for number, values in run.rounds.items()]
-    return {**msgspec.to_builtins(run), "rounds": rounds}
+    rounds = [
+        {"round": number, "metrics": values, "cost": msgspec.to_builtins(run.costs.get(number))}
+        for number, values in run.rounds.items()
+    ]
+    return {key: value for key, value in msgspec.to_builtins(run).items() if key != "costs"} | {"rounds": rounds}

@@ -9,6 +9,15 @@ from hanse.report.compared.record import Compared, Setting
 from hanse.report.formatting import SHARES, counted, number, quoted, score, series
 
 MOST_SENTENCES = 6
+_OF_THE_CLOCK = (
+    "batch_seconds",
+    "megabits_per_second",
+    "latency_seconds",
+    "watts",
+    "idle_watts",
+    "outages",
+    "slowdowns",
+)
 
 
 def headline(compared: Compared) -> str | None:
@@ -66,9 +75,14 @@ def cautions(compared: Compared) -> list[str]:
             "The leader was picked on the test rows, and the intervals are not widened for the number of "
             "comparisons, so its lead is likely to be overstated."
         )
-    if on_rows := [key for key in compared.varied if key.partition(".")[0] in ("data", "simulation", "sites")]:
+    if on_rows := [key for key in compared.varied if _may_change_rows(key)]:
         lines.append(f"Changing {series(on_rows)} may also change which rows are tested.")
     return lines
+
+
+def _may_change_rows(key: str) -> bool:
+    table, _, name = key.partition(".")
+    return table in ("data", "sites") or (table == "simulation" and name not in _OF_THE_CLOCK)
 
 
 def _against(best: Setting, other: Setting, name: str) -> str:
