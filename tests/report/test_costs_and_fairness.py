@@ -141,7 +141,7 @@ def test_with_no_figures_the_report_says_why():
     [
         ({}, "masked", "Synchronous"),
         ({"schedule": "semi-sync", "lambda_": 0.5}, "masked", "λ = 0.5"),
-        ({"schedule": "async"}, "masked", "whenever 3 updates are ready"),
+        ({"schedule": "async"}, "masked", "at least 3 updates are ready"),
         ({"schedule": "async"}, "none", "with each update"),
         ({"schedule": "async", "weighting": "recency"}, "none", "FedRec"),
         ({"schedule": "async", "weighting": "staleness"}, "none", "FedAsync"),

@@ -105,15 +105,17 @@ def curves(key: str, lines: Sequence[Mapping[int, Metric]], *, as_percent: bool 
         return _by_round(axes, _draw_lines(axes, [line.items() for line in lines]), as_percent=as_percent)
 
 
-def cost_curves(key: str, lines: Sequence[Mapping[float, Metric]], target: float | None, *, as_percent: bool) -> Markup:
+def cost_curves(
+    key: str, lines: Sequence[Mapping[float, Metric]], unit: str, target: float | None, *, as_percent: bool
+) -> Markup:
     """Metrics against what had been spent, drawn as in LINES."""
     with _axes(key, CURVE_HEIGHT, left=54, top=8) as axes:
         _scale_scores(axes, _draw_lines(axes, [line.items() for line in lines]), target, as_percent=as_percent)
         if target is not None:
             axes.axhline(target, color=GREY, linewidth=0.8, zorder=1)
-        most = 1.03 * max(spent for line in lines for spent in line)
+        most = 1.06 * max(spent for line in lines for spent in line)
         marks = ticks(0, most, as_percent=False)
-        axes.set_xticks(list(marks), list(marks.values()))
+        axes.set_xticks(list(marks), [f"{text} {unit}" if place else text for place, text in marks.items()])
         axes.set_xlim(0, most)
         return _svg(axes, CURVE_HEIGHT)
 

@@ -49,8 +49,8 @@ def _schedule(settings: Settings) -> str:
             "instead of waiting."
         )
     buffer = federation.buffer or (3 if settings.security.aggregation == "masked" else 1)
-    mixing = "with each update" if buffer == 1 else f"whenever {counted(buffer, 'update')} are ready"
+    mixing = "with each update" if buffer == 1 else f"whenever at least {counted(buffer, 'update')} are ready"
     return (
         f"Asynchronous: each site trains at its own pace, and the shared model changes {mixing}. "
-        "A round here is as many updates as there are sites."
+        "A round lasts until every site has sent an update."
     )

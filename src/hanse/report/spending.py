@@ -41,8 +41,8 @@ def cost_curves(name: str, lines: Sequence[Sequence[Point]], target: float | Non
         if any(len(line) > 1 for line in known):
             unit = units.unit_for(max(spent for line in known for spent in line), measure.units)
             scaled = [{spent / unit.size: metric for spent, metric in line.items()} for line in known]
-            chart = charts.cost_curves(measure.name, scaled, target, as_percent=name in SHARES)
-            curves.append({"name": name, "measure": measure.name, "unit": unit.name, "chart": chart})
+            chart = charts.cost_curves(measure.name, scaled, unit.name, target, as_percent=name in SHARES)
+            curves.append({"name": name, "measure": measure.name, "chart": chart})
     return curves
 
 

@@ -82,7 +82,7 @@ def remarks(goal: Goal, table: list[Row]) -> list[str]:
     """What a reader needs besides the table."""
     known, first, lines = known_columns(table), table[0], []
     if not goal.is_given:
-        lines.append("No target was given, so this is the hardest that every finished run reached. Set --target.")
+        lines.append("With no --target given, this is the hardest that every finished run reached.")
     if "iterations" in known and "parallel_seconds" not in known:
         lines.append("For times, set simulation.batch_seconds, and for energy also simulation.watts.")
     elif "parallel_seconds" in known and "busy_joules" not in known:
