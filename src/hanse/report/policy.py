@@ -1,5 +1,6 @@
 """When sites train, and how their updates are weighted and sent, in sentences."""
 
+from hanse.federation.sizes import buffer_size
 from hanse.report.formatting import counted
 from hanse.report.record import Record
 from hanse.study.settings import Settings
@@ -19,7 +20,7 @@ def policy(record: Record) -> dict[str, str]:
     if record.algorithm == "newton":
         return {}
     federation = record.settings.federation
-    topics = {"Schedule": _schedule(record.settings), "Weighting": _WEIGHTINGS[federation.weighting]}
+    topics = {"Schedule": _schedule(record.settings, len(record.sites)), "Weighting": _WEIGHTINGS[federation.weighting]}
     if federation.step_correction:
         topics["Step correction"] = (
             "Each site's change is scaled to allow for its number of steps (FedNova), so that a site does not pull "
@@ -38,7 +39,7 @@ def policy(record: Record) -> dict[str, str]:
     return topics
 
 
-def _schedule(settings: Settings) -> str:
+def _schedule(settings: Settings, site_count: int) -> str:
     federation = settings.federation
     if federation.schedule == "sync":
         return "Synchronous: a round ends when its slowest site has finished, and the faster ones wait."
@@ -48,7 +49,7 @@ def _schedule(settings: Settings) -> str:
             "for the same time, λ times the longest that any takes for an epoch. Faster sites do more batches "
             "instead of waiting."
         )
-    buffer = federation.buffer or (3 if settings.security.aggregation == "masked" else 1)
+    buffer = buffer_size(settings, site_count)
     mixing = "with each update" if buffer == 1 else f"whenever at least {counted(buffer, 'update')} are ready"
     return (
         f"Asynchronous: each site trains at its own pace, and the shared model changes {mixing}. "
