@@ -35,7 +35,9 @@ def _recipe(settings: Settings, algorithm: str, schema: Schema) -> Recipe:
     """Left alone, it is Adam with a falling rate, which needs no tuning. A rate or a momentum means SGD."""
     training, model = settings.training, settings.model
     is_untuned = training.learning_rate is None and training.momentum is None
-    uses_adam = training.optimizer == "adam" or (training.optimizer == "auto" and is_untuned)
+    # Adam follows SCAFFOLD's correction at full speed however stale it is, which a quick site's many steps cannot bear.
+    suits_adam = not (algorithm == "scaffold" and settings.federation.schedule == "semi-sync")
+    uses_adam = training.optimizer == "adam" or (training.optimizer == "auto" and is_untuned and suits_adam)
     momentum = training.momentum if training.momentum is not None else 0.9 * (training.optimizer == "momentum")
     rate = _adam_rate(settings, schema) if uses_adam else _stable_sgd_rate(schema) * (1 - momentum)
     if algorithm == "fedavgm":

@@ -68,7 +68,8 @@ class Together:
         common_reach = None
         if federation.step_correction:
             rate = recipe.learning_rate.in_round(number)
-            common_reach = sum(share * recipe.reach(steps[name], rate) for name, share in shares.items())
+            # The harmonic mean keeps the step an average of the changes. FedNova's usual mean overshoots and diverges.
+            common_reach = 1 / sum(share / recipe.reach(steps[name], rate) for name, share in shares.items())
         return Train(
             number,
             progress.server.weights,
