@@ -42,4 +42,5 @@ def study(images, rows=None, test_rows=None, sites=10, **tables):
     """Over so many sites, from the first rows of each part."""
     train, test = (tuple(own[:count] for own in images(part)) for part, count in (("train", rows), ("test", test_rows)))
     simulation = {"file": train, "test_file": test, "sites": sites, "baselines": False, **tables.pop("simulation", {})}
+    simulation = {key: value for key, value in simulation.items() if value is not None}
     return hanse.Study(data={"task": "classification", **tables.pop("data", {})}, simulation=simulation, **tables)

@@ -141,9 +141,7 @@ def main():
         }
         for (name, target), runs in blocks.items():
             print(f"\n{name}, to an accuracy of {target}\n")
-            print(
-                "| Policy | Rounds | Fast batches | Slow batches | Parallel s | Busy s | Idle s | Updates | Busy kJ | EF |"
-            )
+            print("| Policy | Rounds | Fast | Slow | Time | Busy | Idle | Updates | Busy kJ | EF |")
             accuracies, costs = next(iter(runs.values())).get()
             first = costs.total if max(accuracies) >= target else None
             for policy, run in runs.items():

@@ -227,3 +227,30 @@ def test_the_stated_chance_that_a_third_of_the_sites_cut_the_circle(sites):
     side, colluding = reach(sites), sites // 3
     both_runs_collude = math.prod(Fraction(max(colluding - n, 0), sites - n) for n in range(2 * side))
     assert math.comb(sites, 2) * both_runs_collude < Fraction(1, 2**40)
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("sites", [2, 3, 4, 10, 16, 17, 300])
+@pytest.mark.parametrize("scheme", [MASKED, UNMASKED], ids=["masked", "unmasked"])
+def test_coarse_sums_are_of_the_rounded_values_and_never_wrap(scheme, sites, bits):
+    parts = np.random.default_rng(sites).uniform(-1, 1, (sites, 1003))
+    parts[:, :2] = [-1, 1]
+    (sealers, offers), fields = agreed(scheme, sites), {"x": Field(Kind.SCALED, (1003,), coarse_bits=bits)}
+    layout, members = Layout(fields, {"x": 0}, sites), Members(offers)
+    collector = Collector(scheme, layout, list(sealers))
+    for (name, sealer), part in zip(sealers.items(), parts, strict=True):
+        collector.add_for([name], Sealed(scheme, layout, Answer(fields, {"x": part}), sealer.begin(1, members, False)))
+    sent_bits = bits + math.ceil(math.log2(sites)) * scheme.hides_single_sites
+    assert collector.sizes[-1] == pytest.approx(1003 * sent_bits / 8, abs=5)
+    steps = 2 ** (bits - 1)
+    rounded = np.minimum(np.rint(parts * steps), steps - 1) / steps
+    assert np.array_equal(collector.open().totals["x"], rounded.sum(axis=0))
+    assert np.array_equal(layout.lost_in_rounding("x", parts[0]), parts[0] - rounded[0])
+
+
+def test_a_mask_covers_every_bit_of_a_coarse_message():
+    (sealers, offers), fields = agreed(MASKED, 10), {"x": Field(Kind.SCALED, (80_000,), coarse_bits=8)}
+    seal = sealers["site-0"].begin(1, Members(offers), False)
+    *_, block = Sealed(MASKED, Layout(fields, {"x": 0}, 10), Answer(fields, {"x": np.zeros(80_000)}), seal)
+    planes = np.unpackbits(np.frombuffer(block, np.uint8)).reshape(12, -1, 8)
+    assert np.abs(planes.mean(axis=1) - 0.5).max() < 0.04

@@ -1,6 +1,6 @@
 """Which sites are in a sum, as they get ready, fail, drop out and come back."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from hanse.data.schema import DOMINANT_SHARE
@@ -13,8 +13,9 @@ from hanse.learning.gradient.job import Work
 SILENT = "It did not answer before the deadline."
 
 
-def is_dominated(weights: Collection[float]) -> bool:
-    return max(weights) >= DOMINANT_SHARE * sum(weights)
+def outweighing_site(weights: Mapping[str, float]) -> str | None:
+    heaviest = max(weights, key=weights.__getitem__)
+    return heaviest if weights[heaviest] >= DOMINANT_SHARE * sum(weights.values()) else None
 
 
 class Attendance:
@@ -64,8 +65,8 @@ class Attendance:
         """Beyond the quorum, one more is needed where those missing leave a site to outweigh the rest."""
         if len(self.offers) < self._quorum:
             return self._quorum - len(self.offers)
-        ready, wanted = ([self._invited[site] for site in sites] for sites in (self.offers, self._wanted))
-        return int(is_dominated(ready) and not is_dominated(wanted))
+        ready, wanted = ({site: self._invited[site] for site in sites} for sites in (self.offers, self._wanted))
+        return int(outweighing_site(ready) not in (None, outweighing_site(wanted)))
 
     def _fault(self) -> HanseError:
         site = next(site for site in self._wanted if site in self.faults)

@@ -45,19 +45,15 @@ class Start:
 
 @dataclass(frozen=True)
 class Await:
-    """Wait until so many sites are done with their jobs, and return them as `Done`.
-
-    A deadline starts whenever `timer` is new. It does not end the wait.
-    """
+    """Wait until so many sites are done with their jobs, and return them as `Done`."""
 
     enough: int
-    timer: int | None = None
     passed_over: Collection[str] = ()
 
 
 class Done(NamedTuple):
     replies: dict[str, Any]  # The earliest first. A site that has gone missing since is not among them.
-    is_past_deadline: bool
+    absent: list[str]  # Out of reach for longer than the deadline. A site that is only slow is not.
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """How the model fares at the worst and the best site, where each site's own metrics stay with it.
 
 Each site marks the band that its score lies in with a uniform random word, and the words are summed. So the sum shows
-the lowest and highest band, but not whose they are. Marks run on outwards, so the bands in between show nothing.
+the lowest and highest band, with no name attached. Marks run on outwards, so the bands in between show nothing.
 """
 
 from typing import Annotated
@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from hanse.arrays import Floats, Named
-from hanse.data.schema import FEWEST_SUBJECTS, Target
+from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Target
 from hanse.federation.class_scores import AboutOutputs
 from hanse.federation.holdings import Holdings
 from hanse.federation.requests import Program
@@ -37,7 +37,7 @@ def spread_over_sites(sites: Sites, target: Target, weights: Named, scores: Scor
     metric = _METRICS.get(target.task, "mae")
     overall = scores[metric].value if metric in scores else None
     able = [name for name, counts in sites.counts.items() if counts.subjects["test"] >= FEWEST_SUBJECTS]
-    if not overall or len(able) < sites.fewest_sites:
+    if not overall or len(able) < FEWEST_SITES:
         return None
     question = ScoreBands(weights, "test", target, overall)
     totals = yield from sites.sum(question)

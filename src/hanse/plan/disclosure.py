@@ -35,7 +35,8 @@ def who_sees_what(
         "Every record, with its identifiers, dates and free text.",
         f"Single people's values, the lowest and highest among them. A value or a label is named only if the study "
         f"declares it, or at least {FEWEST_SUBJECTS} people at one site share it.",
-        *["The site's own metrics."] * (is_masked and not shares_metrics),
+        *["The site's own metrics, except that the worst and the best site's show roughly."]
+        * (is_masked and not shares_metrics),
         *["The site's own intercept."] * settings.model.site_intercepts,
     ]
     in_the_open = [
@@ -83,8 +84,8 @@ def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
     scaffold = "SCAFFOLD's change in the mean gradient, in each round."
     fairness = "For fairness, in each round: the training loss to the power q, and the size of the change."
     bands = (
-        "Flags that show the bands that the worst and the best site's scores lie in, but not whose they are. A band "
-        "is 5 points of accuracy or C-index, or about a fifth of the error."
+        "Flags that show the bands that the worst and the best site's scores lie in. A band is 5 points of "
+        "accuracy or C-index, or about a fifth of the error. They have no name, but row counts may point to a site."
     )
     return [
         "The rows left out, and for each column: what kind it is, how many people and sites have each label or "
@@ -95,7 +96,7 @@ def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
         fitting,
         *[scaffold] * (plan.settings.training.algorithm == "scaffold"),
         *[fairness] * bool(plan.settings.federation.fairness),
-        "Flags that show, within a factor of four or more, how large the largest part of a sum is.",
+        "Flags that show, within a factor of two or more, how large the largest part of a sum is.",
         "For the metrics: counts, and powers of the errors and targets, on held-out rows.",
         *[histogram] * (schema is None or schema.target.task == "classification"),
         *[bands] * (not plan.settings.security.share_site_metrics),

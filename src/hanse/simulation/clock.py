@@ -34,12 +34,12 @@ class Time(Struct):
     jobs: dict[str, int] = {}  # Each site's latest.
     coming: list[tuple[int, str]] = []  # A heap of when sites will say that their jobs are done.
     done: list[str] = []
-    timer: tuple[int | None, int] = (None, 0)
 
 
 class Clock:
     def __init__(self, machines: Mapping[str, Machine], deadline: float, accounts: Accounts, time: Time) -> None:
         self._machines, self._deadline, self._accounts, self._time = machines, ticks(deadline), accounts, time
+        self._unsteady = [site for site, machine in machines.items() if machine.spells]
 
     def exchange(
         self, sites: Sequence[str], enough: int | None, size: int, steps: Mapping[str, int], reply_size: int
@@ -55,7 +55,7 @@ class Clock:
                 ready = stints[site].stretches[-1][1]
             replied[site] = machine.after_transfer(ready, reply_size)
 
-        moving = max((self._machines[site].transfer(max(size, reply_size)) for site in sites), default=0)
+        moving = max((sum(map(self._machines[site].transfer, (size, reply_size))) for site in sites), default=0)
         time.now = self._closing(fetched, replied, enough, time.now + moving)
         for site in sites:
             if fetched[site] <= time.now:
@@ -79,8 +79,6 @@ class Clock:
 
     def wait_for_jobs(self, wanted: Await) -> Done:
         time = self._time
-        if wanted.timer != time.timer[0]:
-            time.timer = wanted.timer, time.now
         for site in time.missing:  # It was done, and then let a commit's deadline pass.
             time.done.remove(site)
             heapq.heappush(time.coming, (self._machines[site].back_at(time.free_at.pop(site, time.now)), site))
@@ -92,7 +90,8 @@ class Clock:
             time.now = max(time.now, moment)
             time.done.append(site)
         replies = dict.fromkeys(site for site in time.done if site not in wanted.passed_over)
-        return Done(replies, wanted.timer is not None and time.now >= time.timer[1] + self._deadline)
+        since = time.now - self._deadline
+        return Done(replies, [site for site in self._unsteady if self._machines[site].back_at(since) > time.now])
 
     def bill(self) -> None:
         """Bring the accounts up to now."""

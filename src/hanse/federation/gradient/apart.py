@@ -1,6 +1,7 @@
 """Asynchronous training: each site works at its own pace, and those that are done are mixed into the model.
 
-A round ends when every site has been in, so that no site's rows go unused however slow it is.
+A round ends when every site has been in, so that no site's rows go unused however slow it is. Only a site that is at
+fault, or out of reach for longer than the deadline, is left out.
 """
 
 from dataclasses import dataclass
@@ -8,10 +9,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from hanse.errors import HanseError
-from hanse.federation.attendance import SILENT, is_dominated
+from hanse.federation.attendance import SILENT, outweighing_site
 from hanse.federation.gradient.commit import Commit, TrainAlone
 from hanse.federation.gradient.progress import Progress, Underway
-from hanse.federation.gradient.updates import CHANGE, Bits, forms_of
+from hanse.federation.gradient.updates import CHANGE, bits_for, forms_of
 from hanse.federation.requests import Await, Done, Program, Start
 from hanse.federation.sites import GivenUp, Sites
 from hanse.federation.sizes import buffer_size, quorum
@@ -27,7 +28,7 @@ Faults = dict[str, HanseError]
 class Apart:
     settings: Settings
     recipe: Recipe
-    bits: Bits
+    coarse: list[str]
 
     def begin(self, sites: Sites, progress: Progress) -> Program[Progress]:
         """After a restart, the sites get the jobs that they had."""
@@ -44,22 +45,18 @@ class Apart:
         return replace(progress, underway=underway)
 
     def round(self, sites: Sites, progress: Progress) -> Program[Progress]:
-        underway, number, rounds = progress.underway, progress.round + 1, self.settings.training.rounds
+        underway = progress.underway
         assert underway is not None
         if not progress.is_mid_round:
-            underway.due, underway.awaited, underway.faults = set(underway.jobs), set(underway.jobs), {}
-            underway.awaited -= progress.missing.keys()
+            underway.due, underway.faults = set(underway.jobs), {}
         while True:
-            timer = number if self._has_quorum(underway) else None
-            progress, members, faults, is_past_deadline = yield from self._commit(sites, progress, underway, timer)
+            progress, members, faults, absent = yield from self._commit(sites, progress, underway)
             underway.due.difference_update(members)
-            underway.awaited.difference_update(members, faults)
             underway.faults |= {name: fault.cause for name, fault in faults.items()}
-            is_over = (is_past_deadline or not underway.awaited) and self._has_quorum(underway, faults)
-            if is_over:
+            if is_over := self._is_over(underway, faults, absent):
                 missing = {name: underway.faults.get(name, SILENT) for name in sorted(underway.due)}
                 progress = progress.after_round(missing, shares=underway.mixing.shares())
-            if progress.round == rounds:
+            if progress.round == self.settings.training.rounds:
                 yield from sites.commit(progress)
                 return progress
             # A job is stored before it is given out, so that a restart gives out the same.
@@ -69,26 +66,29 @@ class Apart:
             if is_over:
                 return progress
 
-    def _has_quorum(self, underway: Underway, faults: Faults | None = None) -> bool:
-        """Raises the latest fault if too many sites are at fault for there ever to be one."""
-        count = len(underway.jobs)
-        if faults and count - len(underway.due & underway.faults.keys()) < quorum(self.settings, count):
+    def _is_over(self, underway: Underway, faults: Faults, absent: list[str]) -> bool:
+        """Raises the latest fault if too many sites are at fault for there ever to be a quorum."""
+        spare = len(underway.jobs) - quorum(self.settings, len(underway.jobs))
+        if faults and len(underway.due.intersection(underway.faults)) > spare:
             raise next(iter(faults.values()))
-        return count - len(underway.due) >= quorum(self.settings, count)
+        return len(underway.due) <= spare and len(underway.due.intersection([*underway.faults, *absent])) == len(
+            underway.due
+        )
 
     def _commit(
-        self, sites: Sites, progress: Progress, underway: Underway, timer: int | None
-    ) -> Program[tuple[Progress, list[str], Faults, bool]]:
+        self, sites: Sites, progress: Progress, underway: Underway
+    ) -> Program[tuple[Progress, list[str], Faults, list[str]]]:
         number, mixing, model = underway.commits + 1, underway.mixing, progress.server.weights
         faults: Faults = {}
-        members, is_past_deadline = sites.pinned(number), False
+        members, absent = sites.pinned(number), list[str]()
         while True:
             if members is None:
-                members, is_past_deadline = yield from self._members(underway, faults, timer)
+                members, absent = yield from self._members(underway, faults)
             weights = mixing.weights(members)
             jobs = {name: underway.jobs[name] for name in members}
             counted = {name: underway.last_counted[name] for name in members if name in underway.last_counted}
-            question = Commit(number, jobs, weights, counted, forms_of(model), self.bits, mixing.uses_cache)
+            bits = bits_for(self.coarse, self.settings, mixing.influences(members).values())
+            question = Commit(number, jobs, weights, counted, forms_of(model), bits, mixing.uses_cache)
             totals = yield from sites.sum_or_give_up(question, members)
             if not isinstance(totals, GivenUp):
                 break
@@ -98,29 +98,25 @@ class Apart:
         model = mixing.mix(model, weights, total, {name: underway.bases[job] for name, job in jobs.items()})
         underway.commits = number
         underway.last_counted.update(dict.fromkeys(members, number))
-        return replace(progress, server=ServerState(model), is_mid_round=True), members, faults, is_past_deadline
+        return replace(progress, server=ServerState(model), is_mid_round=True), members, faults, absent
 
-    def _members(self, underway: Underway, faults: Faults, timer: int | None) -> Program[tuple[list[str], bool]]:
+    def _members(self, underway: Underway, faults: Faults) -> Program[tuple[list[str], list[str]]]:
         """One site, or else all that are done. Sites whose jobs failed are added to `faults`."""
         count, mixing = len(underway.jobs), underway.mixing
         needed = buffer = buffer_size(self.settings, count)
         while True:
             if count - len(faults) < needed:
                 raise next(iter(faults.values()))
-            done: Done = yield Await(needed, timer, faults.keys())
+            done: Done = yield Await(needed, faults.keys())
             faults |= {name: reply for name, reply in done.replies.items() if isinstance(reply, HanseError)}
             ready = [name for name in done.replies if name not in faults]
             if len(ready) < needed:
                 continue
             if buffer == 1:
-                return ready[:1], done.is_past_deadline
-            is_hidden = self.settings.security.aggregation != "none"
-            if not (
-                is_hidden
-                and is_dominated(mixing.weights(ready).values())
-                and not is_dominated(mixing.weights(list(underway.jobs)).values())
-            ):
-                return sorted(ready), done.is_past_deadline
+                return ready[:1], done.absent
+            heavy = outweighing_site(mixing.influences(ready)) if self.settings.security.aggregation != "none" else None
+            if heavy is None or heavy == outweighing_site(mixing.influences(list(underway.jobs))):
+                return sorted(ready), done.absent
             needed = len(ready) + 1
 
 

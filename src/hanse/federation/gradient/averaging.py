@@ -98,10 +98,10 @@ class Averaging:
 
     def _schedule(self) -> Schedule:
         network, federation = self.trainer.network, self.settings.federation
-        bits = coarse_arrays(network, federation.update_bits)
+        coarse = coarse_arrays(network, self.settings)
         if federation.schedule == "async":
-            return Apart(self.settings, self.recipe, bits)
-        return Together(self.settings, self.recipe, self.server, network.trainable, bits)
+            return Apart(self.settings, self.recipe, coarse)
+        return Together(self.settings, self.recipe, self.server, network.trainable, coarse)
 
     def _validated(self, sites: Sites, progress: Progress) -> Program[Progress]:
         weights, target = progress.server.weights, self.trainer.network.schema.target

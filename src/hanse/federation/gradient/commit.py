@@ -5,7 +5,7 @@ import numpy as np
 from hanse.arrays import Named
 from hanse.errors import InputError, ProtocolError
 from hanse.federation.gradient.learner import GradientLearner
-from hanse.federation.gradient.updates import CHANGE, Bits, Form, coarse_arrays, update_fields, with_unsent
+from hanse.federation.gradient.updates import CHANGE, Bits, Form, are_bits_approved, update_fields, with_unsent
 from hanse.federation.holdings import Finished, Holdings
 from hanse.federation.messages import Notice, Question
 from hanse.learning.gradient.job import Job, Work
@@ -65,7 +65,7 @@ class Commit(Question, frozen=True):
             and 0 <= self.jobs.get(site.name, -1) < self.number
             and 0 < self.weights.get(site.name, 0) <= 1
             and self.is_cached == uses_cache(federation.weighting)
-            and self.bits == coarse_arrays(network, federation.update_bits)
+            and are_bits_approved(self.bits, network, site.settings)
         )
         if not is_implied:
             raise ProtocolError("The approved study has no such round.")

@@ -25,9 +25,8 @@ class Underway(Struct):
     rounds: dict[int, int] = {}
     workers: dict[int, int] = {}  # How many sites have it.
     last_counted: dict[str, int] = {}  # The commit.
-    due: set[str] = set()  # The sites that have not been in this round yet. Empty between rounds.
-    awaited: set[str] = set()  # Those of them that the round waits for.
-    faults: dict[str, str] = {}  # Why others are not waited for.
+    due: set[str] = set()  # The sites that have not been in this round yet.
+    faults: dict[str, str] = {}  # In this round, by site.
 
 
 class Progress(Struct, frozen=True):

@@ -8,7 +8,7 @@ import numpy as np
 from hanse.arrays import Named
 from hanse.federation.gradient.progress import Progress
 from hanse.federation.gradient.train import CONTROL, EMPHASIS, Train
-from hanse.federation.gradient.updates import CHANGE, Bits
+from hanse.federation.gradient.updates import CHANGE, bits_for
 from hanse.federation.method import shares_of
 from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
@@ -26,7 +26,7 @@ class Together:
     recipe: Recipe
     server: ServerOptimizer
     trainable: Collection[str]
-    bits: Bits
+    coarse: list[str]
 
     def begin(self, sites: Sites, progress: Progress) -> Program[Progress]:
         yield from ()
@@ -47,7 +47,7 @@ class Together:
             # c is the mean of c_i over all sites, also those that sat this round out.
             part = sum(sizes[name] for name in members) / sum(sizes.values()) / present
             control = {name: np.asarray(c + part * totals[CONTROL + name], c.dtype) for name, c in control.items()}
-        is_carried = control is not None or bool(self.bits)
+        is_carried = control is not None or bool(self.coarse)
         progress = progress.after_round(
             missing,
             server=server,
@@ -62,7 +62,8 @@ class Together:
     def _question(self, progress: Progress, shares: dict[str, float], rows: dict[str, int]) -> Train:
         federation, recipe, number = self.settings.federation, self.recipe, progress.round + 1
         if federation.schedule == "semi-sync":
-            steps = steps_in_equal_time(recipe, rows, progress.batch_seconds, federation.lambda_)
+            misses = {name: progress.missed[name][0] for name in progress.missing}
+            steps = steps_in_equal_time(recipe, rows, progress.batch_seconds, federation.lambda_, misses)
         else:
             steps = {name: recipe.steps(count) for name, count in rows.items()}
         common_reach = None
@@ -70,6 +71,7 @@ class Together:
             rate = recipe.learning_rate.in_round(number)
             # The harmonic mean keeps the step an average of the changes. FedNova's usual mean overshoots and diverges.
             common_reach = 1 / sum(share / recipe.reach(steps[name], rate) for name, share in shares.items())
+        influences = (share * (common_reach or steps[name]) for name, share in shares.items())
         return Train(
             number,
             progress.server.weights,
@@ -79,7 +81,7 @@ class Together:
             {name: progress.last_counted[name] for name in shares if name in progress.last_counted},
             common_reach,
             federation.fairness,
-            self.bits,
+            bits_for(self.coarse, self.settings, influences),
         )
 
     def _mean_change(self, totals: Named, present: float) -> Named:

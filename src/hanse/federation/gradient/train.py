@@ -5,7 +5,15 @@ import numpy as np
 from hanse.arrays import Named
 from hanse.errors import ProtocolError
 from hanse.federation.gradient.learner import GradientLearner
-from hanse.federation.gradient.updates import CHANGE, Bits, coarse_arrays, forms_of, scaled, update_fields, with_unsent
+from hanse.federation.gradient.updates import (
+    CHANGE,
+    Bits,
+    are_bits_approved,
+    forms_of,
+    scaled,
+    update_fields,
+    with_unsent,
+)
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Question
 from hanse.learning.gradient.fairness import emphasis_and_damping
@@ -51,7 +59,7 @@ class Train(Question, frozen=True):
             and (self.control is not None) == learner.recipe.corrects_drift
             and (self.common_reach is not None) == federation.step_correction
             and self.fairness == federation.fairness
-            and self.bits == coarse_arrays(learner.trainer.network, federation.update_bits)
+            and are_bits_approved(self.bits, learner.trainer.network, site.settings)
         )
         if not is_implied:
             raise ProtocolError("The approved study has no such round.")
@@ -62,7 +70,7 @@ class Train(Question, frozen=True):
         return {
             **update_fields(CHANGE, forms_of(self.weights), self.bits, guess),
             **update_fields(CONTROL, forms_of(self.control or {}), self.bits, guess),
-            **({EMPHASIS: Field(Kind.EXACT, (2,))} if self.fairness else {}),
+            **({EMPHASIS: Field(Kind.SCALED, (2,))} if self.fairness else {}),
         }
 
     def answer(self, site: Holdings) -> Named:
@@ -101,7 +109,8 @@ class Train(Question, frozen=True):
             stretch = self.common_reach / reach
         if trained.start_loss is not None:
             moved = [trained.change[name] for name in trainable]
-            emphasis, damping = emphasis_and_damping(self.fairness, trained.start_loss, moved, rate * reach)
+            step_size = rate * reach if learner.recipe.optimizer == "sgd" else None
+            emphasis, damping = emphasis_and_damping(self.fairness, trained.start_loss, moved, step_size)
             answer[EMPHASIS], state[EMPHASIS] = share * np.array([emphasis, damping]), np.array(emphasis)
         for name, change in trained.change.items():
             answer[CHANGE + name] = scaled(change, share * emphasis * (stretch if name in trainable else 1.0))

@@ -1,14 +1,18 @@
 """The form in which a model's update travels."""
 
+import heapq
 import math
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from hanse.arrays import Array, Named
+from hanse.data.schema import FEWEST_SITES
 from hanse.federation.holdings import UNSENT
 from hanse.secure.encoding import Field, Fields, Kind
+from hanse.study.settings import Settings
 
 if TYPE_CHECKING:
     from hanse.models.network import Network
@@ -16,8 +20,9 @@ if TYPE_CHECKING:
 CHANGE = "change of "
 MOST_VALUES_IN_64_BITS = 1 << 18  # A larger model's traffic matters more than bits beyond float32's.
 FEWEST_COARSE_VALUES = 256  # A shorter array, such as a bias, would save next to nothing.
+MOST_BITS = 32
 
-Bits = dict[str, Literal[8, 16]]  # By array, for those that are rounded coarsely.
+Bits = dict[str, Annotated[int, Meta(ge=8, le=MOST_BITS)]]  # By array, for those that are rounded coarsely.
 
 
 class Form(Struct, frozen=True):
@@ -31,11 +36,25 @@ def forms_of(weights: Named) -> dict[str, Form]:
     return {name: Form(weight.shape, weight.dtype == np.float32) for name, weight in weights.items()}
 
 
-def coarse_arrays(network: "Network", bits: Literal[8, 16] | None) -> Bits:
+def coarse_arrays(network: "Network", settings: Settings) -> list[str]:
     """Never buffers: no gradient would mend what rounding does to a variance or a fixed table."""
-    if bits is None:
+    if settings.federation.update_bits is None:
+        return []
+    return [name for name, weight in network.trainable.items() if weight.numel() >= FEWEST_COARSE_VALUES]
+
+
+def bits_for(arrays: list[str], settings: Settings, influences: Iterable[float]) -> Bits:
+    """Under masks, unequal sites get more: if all but the largest rounded to zero, the sum would be that site's own."""
+    if not arrays or (bits := settings.federation.update_bits) is None:
         return {}
-    return {name: bits for name, weight in network.trainable.items() if weight.numel() >= FEWEST_COARSE_VALUES}
+    largest = heapq.nlargest(FEWEST_SITES, influences)
+    more = int(math.log2(largest[0] / largest[-1])) if settings.security.aggregation != "none" else 0
+    return dict.fromkeys(arrays, min(bits + more, MOST_BITS))
+
+
+def are_bits_approved(bits: Bits, network: "Network", settings: Settings) -> bool:
+    least = settings.federation.update_bits or 0
+    return list(bits) == coarse_arrays(network, settings) and all(own >= least for own in bits.values())
 
 
 def update_fields(prefix: str, forms: dict[str, Form], bits: Bits, guess: float, is_running: bool = False) -> Fields:

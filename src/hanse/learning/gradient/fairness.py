@@ -12,16 +12,19 @@ from hanse.secure.encoding import NotFiniteError
 LEAST_EMPHASIS, MOST_EMPHASIS = 1e-30, 1e30  # What a float32 change can be multiplied by.
 
 
-def emphasis_and_damping(q: float, loss: float, change: Iterable[Array], step_size: float) -> tuple[float, float]:
+def emphasis_and_damping(
+    q: float, loss: float, change: Iterable[Array], step_size: float | None
+) -> tuple[float, float]:
     """A site's F^q, and its h / L. The step is the sum of F^q times the change, over the sum of h / L.
 
     L is one over the size of the one gradient step that the local steps amount to. L times the squared change is then
-    the fall in the loss, to first order. Adam's steps would overstate that, so it counts as at most the loss itself.
+    the fall in the loss, to first order. It counts as at most the loss itself. Adam has no such step
+    size, and its steps do not grow with the gradient, so they are not damped.
     """
     if loss < -1e-6:
         raise InputError("'federation.fairness' needs a loss that is never negative.")
     loss = max(loss, LEAST_EMPHASIS ** (1 / max(q, 1)))
     if not q * math.log(loss) < math.log(MOST_EMPHASIS):  # Written so that NaN fails too.
         raise NotFiniteError("The loss is not finite, or too large to raise to the power 'federation.fairness'.")
-    fall = sum(float(np.vdot(own, own)) for own in change) / step_size
+    fall = 0.0 if step_size is None else sum(float(np.vdot(own, own)) for own in change) / step_size
     return loss**q, loss**q * (1 + q * min(fall / loss, 1.0))

@@ -21,7 +21,7 @@ def uses_cache(weighting: str) -> bool:
 
 def finite_part(weights: Array) -> Array:
     """An attention mask holds infinities, which never change and cannot be summed."""
-    return weights if np.isfinite(weights.sum()) else np.where(np.isinf(weights), 0, weights)
+    return weights if np.isfinite(weights).all() else np.where(np.isinf(weights), 0, weights)
 
 
 class Mixing(Struct):
@@ -50,7 +50,10 @@ class Mixing(Struct):
         updates, batches = self._counts_after(members)
         last = {name: self.last.get(name, (0, 0, 0.0)) for name in members}
         if self.weighting == "recency":
-            missed = {name: batches - 2 * self.steps[name] - last[name][1] for name in members}
+            # At the least the other members' batches, or a large site's first update would outweigh its buffer.
+            missed = {
+                n: max(batches - self.steps[n] - last[n][1], batches - self.batches) - self.steps[n] for n in members
+            }
             return {name: count**-0.5 if count > 0 else 1.0 for name, count in missed.items()}
         if self.weighting == "staleness":
             rates = {name: FEDASYNC_RATE / math.sqrt(updates - last[name][0] + 1) for name in members}
@@ -58,6 +61,11 @@ class Mixing(Struct):
             moved = (1 - math.prod(1 - rate for rate in rates.values())) / sum(rates.values())
             return {name: moved * rate for name, rate in rates.items()}
         return {name: self.sizes[name] for name in members}
+
+    def influences(self, members: Sequence[str]) -> dict[str, float]:
+        """How much each would count in their sum, which also takes its last term out of the cache."""
+        taken_out = {name: self.last[name][2] for name in members if self.uses_cache and name in self.last}
+        return {name: max(weight, taken_out.get(name, 0.0)) for name, weight in self.weights(members).items()}
 
     def mix(self, model: Named, weights: dict[str, float], total: Named, bases: Mapping[str, Named]) -> Named:
         """The next model, from the sum of the members' updates. `bases` are the models that they began from."""
@@ -87,4 +95,4 @@ class Mixing(Struct):
 def _like(old: Array, values: Array) -> Array:
     if old.dtype.kind == "i":
         return np.asarray(np.rint(values), old.dtype)
-    return np.asarray(values if np.isfinite(old.sum()) else np.where(np.isinf(old), old, values), old.dtype)
+    return np.asarray(values if np.isfinite(old).all() else np.where(np.isinf(old), old, values), old.dtype)

@@ -10,7 +10,7 @@ from typing import Any
 from hanse.errors import listed
 from hanse.federation.messages import Message
 from hanse.federation.requests import Await, Done
-from hanse.network.protocol import Command, Lane, Version
+from hanse.network.protocol import LONGEST_POLL_SECONDS, Command, Lane, Version
 from hanse.network.wire import Frame
 from hanse.secure.interface import Collector
 
@@ -53,7 +53,7 @@ class Board:
         self.jobs: dict[str, Posting] = {}  # Until their sites reply.
         self.on_reply: Callable[[str, Posting, Any], None] = lambda *_: None
         self._done: dict[str, Any] = {}
-        self._timer: tuple[int | None, float] = None, 0.0
+        self._began = time.monotonic()
         self._serial, self._is_closed = first_serial, False
         self._changed = asyncio.Event()
 
@@ -82,13 +82,11 @@ class Board:
 
     async def wait_for_jobs(self, wanted: Await) -> Done:
         reminded = time.monotonic()
-        if wanted.timer != self._timer[0]:
-            self._timer = wanted.timer, reminded
         while True:
             here = (site for site in self._done if not (site in wanted.passed_over or self.presence[site].is_missing))
             replies, now = {site: self._done[site] for site in here}, time.monotonic()
             if len(replies) >= wanted.enough:
-                return Done(replies, wanted.timer is not None and now >= self._timer[1] + self.deadline)
+                return Done(replies, [site for site in self.presence if self._is_absent(site, now)])
             if now >= reminded + SECONDS_BETWEEN_REMINDERS:
                 self._say(f"Waiting for {listed(site for site in self.presence if site not in replies)}.")
                 reminded = now
@@ -126,6 +124,11 @@ class Board:
                     await self._changed.wait()
                 return self.posting_for(site, lane)
         return None
+
+    def _is_absent(self, site: str, now: float) -> bool:
+        presence = self.presence[site]
+        silence = now - (presence.last_heard or self._began)
+        return silence > self.deadline + (2 * LONGEST_POLL_SECONDS if presence.is_connected else 0)
 
     def _new_posting(
         self, message: Message, standing: Version, sites: Sequence[str], collector: Collector | None

@@ -83,6 +83,7 @@ class Driver:
     async def deliver(self, finish: Finish) -> list[str]:
         """Returns the sites that did not confirm having the model."""
         self.stage, checkpoint = "Sending the model to the sites", self._checkpoint
+        self.board.jobs.clear()  # Or the reply to a job would pass for a receipt.
         self.board.on_reply = lambda site, *_: checkpoint.note(delivered=[*checkpoint.run.delivered, site])
         await self._post(finish, [site for site in self.sites if site not in checkpoint.run.delivered], 0)
         checkpoint.store_log_heads(self._log_heads())
