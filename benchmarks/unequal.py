@@ -91,7 +91,7 @@ def bits():
                 saving = min(one.costs["bytes_up"] / other.costs["bytes_up"] for one, other in pairs)
                 loss = max(one.metrics["accuracy"] - other.metrics["accuracy"] for one, other in pairs)
                 print(
-                    f"{name}, {aggregation}, {count} bits: {saving:.2f}x fewer bytes, at worst {100 * loss:.2f} points lost"
+                    f"{name}, {aggregation}, {count} bits: {saving:.2f}x fewer bytes, {100 * loss:.2f} points lost"
                 )
 
 
