@@ -35,7 +35,8 @@ def cifar10(part):
     """Images of 3 x 16 x 16 pixels, and their labels."""
     table = pl.read_parquet(DATA / "cifar10" / f"{part}.parquet")
     pixels = np.stack([np.asarray(Image.open(io.BytesIO(image)).reduce(2)) for image in table["image"]])
-    return _standardised(pixels.transpose(0, 3, 1, 2).astype(np.float32)), table["label"].to_numpy().astype(np.int64)
+    labels = np.unique(table["label"].to_numpy(), return_inverse=True)[1]
+    return _standardised(pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")), labels
 
 
 def study(images, rows=None, test_rows=None, sites=10, **tables):

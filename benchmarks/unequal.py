@@ -90,9 +90,7 @@ def bits():
                 pairs = list(zip(full, coarse, strict=True))
                 saving = min(one.costs["bytes_up"] / other.costs["bytes_up"] for one, other in pairs)
                 loss = max(one.metrics["accuracy"] - other.metrics["accuracy"] for one, other in pairs)
-                print(
-                    f"{name}, {aggregation}, {count} bits: {saving:.2f}x fewer bytes, {100 * loss:.2f} points lost"
-                )
+                print(f"{name}, {aggregation}, {count} bits: {saving:.2f}x fewer bytes, {100 * loss:.2f} points lost")
 
 
 def correction():
