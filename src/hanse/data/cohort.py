@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from hanse.arrays import Flags, Integers
+from hanse.arrays import Array, Flags, Integers
 from hanse.data.rows import Rows
 from hanse.data.sample import Sample
 from hanse.data.selection import satisfies
@@ -69,7 +69,7 @@ def count_rows(split: Split[Sample] | Split[Rows]) -> RowCounts:
 
 
 def make_cohort(
-    sample: Sample, test_sample: Sample | None, site: str, seed: int, validation_fraction: float
+    sample: Sample, test_sample: Sample | None, site: str, seed: int, validation_fraction: float, is_stratified: bool
 ) -> tuple[Split[Sample], LeftOut]:
     """With `test_sample`, none of `sample` is held out for testing."""
     with located(file=sample.table.origin):
@@ -82,7 +82,7 @@ def make_cohort(
         if sample.data.split is None and test_sample is None:
             _hold_out(parts, TEST, sample.data.test_fraction, sample, site, seed)
         if not np.any(parts == VALIDATION):
-            _hold_out(parts, VALIDATION, validation_fraction, sample, site, seed)
+            _hold_out(parts, VALIDATION, validation_fraction, sample, site, seed, is_stratified)
         train, validation, test = (sample.where(parts == part) for part in (TRAIN, VALIDATION, TEST))
     if test_sample is not None:
         with located(file=test_sample.table.origin):
@@ -145,14 +145,27 @@ def _check_apart(one: Sample, other: Sample) -> None:
         )
 
 
-def _hold_out(parts: Integers, part: int, fraction: float, sample: Sample, site: str, seed: int) -> None:
+def _sort_keys(sample: Sample) -> list[Array]:
+    columns = [sample.column(name) for name in (sample.data.target, sample.data.event) if name]
+    return [column.numbers() if column.kind == "numbers" else column.labels().codes for column in columns]
+
+
+def _hold_out(
+    parts: Integers, part: int, fraction: float, sample: Sample, site: str, seed: int, is_stratified: bool = False
+) -> None:
     """Move a share of the training rows to `part`."""
     if not fraction:
         return
     candidates = np.flatnonzero(parts == TRAIN)
     if sample.data.subject is None:
         count = min(round(fraction * len(candidates)), max(len(candidates) - 1, 0))
-        parts[generator(seed, "split", part, site).permutation(candidates)[:count]] = part
+        random = generator(seed, "split", part, site)
+        shuffled = random.permutation(candidates)
+        if is_stratified and count:
+            # Evenly along the sorted targets, so each class or band of values gives its share to within a row.
+            ranked = shuffled[np.lexsort([key[shuffled] for key in _sort_keys(sample)])]
+            shuffled = ranked[((np.arange(count) + random.random()) * len(ranked) / count).astype(np.int64)]
+        parts[shuffled[:count]] = part
         return
     # The draw depends on the person alone, so someone known at two sites falls on one side at both.
     people = sample.column(sample.data.subject).labels()

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from hanse.arrays import Array, Flags, Integers
 from hanse.data.images.reading import Images, is_folder, read_images
@@ -40,6 +41,9 @@ class Sample:
     def take(self, rows: Integers) -> "Sample":
         tensors = None if self.tensors is None else self.tensors.take(rows)
         return replace(self, table=self.table.take(rows), tensors=tensors, _columns={})
+
+    def with_cells(self, name: str, cells: pl.Series) -> "Sample":
+        return replace(self, table=self.table.with_cells(name, cells), _columns={})
 
     def where(self, flags: Flags) -> "Sample":
         return self if flags.all() else self.take(np.flatnonzero(flags))

@@ -46,6 +46,8 @@ def join_inputs(parts: Sequence[Array | Tensors]) -> Array | Tensors:
     first = parts[0]
     if not isinstance(first, Tensors):
         return np.concatenate([part[:] for part in parts])
+    if all(isinstance(part, Tensors) and part.fetch is first.fetch for part in parts):
+        return replace(first, rows=np.concatenate([part.rows for part in parts if isinstance(part, Tensors)]))
     starts = np.cumsum([0, *map(len, parts)])
 
     def fetch(rows: Integers, seed: int | None = None) -> Array:

@@ -62,16 +62,17 @@ class Purpose:
     def __init__(self) -> None:
         self.is_training = False
         self.is_update = False  # It collects models for the first time. Sending one again costs only bytes.
-        self._is_collected = False
+        self._is_owed = False
 
     def follow(self, request: ToSites) -> None:
+        is_sending = isinstance(request, Collect) and not request.request.flags_only
         if isinstance(request, Start | Await):
             self.is_training = True
         elif isinstance(request, Call) and isinstance(message := request.message, Question | Notice):
-            self.is_training = isinstance(message, Question) and message.training_round() is not None
-            self._is_collected = False
-        self.is_update = isinstance(request, Collect) and not (request.request.flags_only or self._is_collected)
-        self._is_collected |= self.is_update
+            self.is_training, self._is_owed = message.training_round() is not None, message.carries_update
+            is_sending = isinstance(message, Notice)
+        self.is_update = is_sending and self._is_owed
+        self._is_owed &= not is_sending
 
 
 class Accounts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol, TypeVar
 
 from msgspec import Struct
@@ -10,11 +11,12 @@ from hanse.arrays import Floats, Named
 from hanse.data.cohort import LeftOut, RowCounts, Split, count_rows
 from hanse.data.description import Description
 from hanse.data.identifiers import surely_identifies
-from hanse.data.rows import Rows
+from hanse.data.rows import Rows, join_rows
 from hanse.data.sample import Sample
 from hanse.data.schema import Schema
 from hanse.data.selection import is_named, is_offered
 from hanse.errors import InputError, ProtocolError
+from hanse.federation.post import InOneProcess, Post
 from hanse.learning.gradient.job import Work
 from hanse.study.settings import Settings
 
@@ -44,13 +46,21 @@ class Prepared:
     learner: Learner
     description: Description
 
+    @cached_property
+    def with_validation_rows(self) -> Rows:
+        return join_rows([self.rows.train, self.rows.validation])
+
+    def training_rows(self, with_validation: bool) -> Rows:
+        return self.with_validation_rows if with_validation else self.rows.train
+
 
 class Finished(Struct, frozen=True):
-    """An asynchronous job that is done."""
+    """Training that is done, for a sum that is yet to come."""
 
     job: int
     values: Named
     work: Work
+    mean_gradient: Named = {}
 
 
 @dataclass
@@ -63,6 +73,7 @@ class Holdings:
     # What the site carries out of a sum, by the sum's round. The last that the coordinator counted is what holds.
     carried: dict[int, Named] = field(default_factory=dict)
     finished: Finished | None = None
+    post: Post = field(default_factory=InOneProcess)
     work: Work | None = None  # That the latest answer took.
     is_called_off: bool = False  # Training that is under way must stop.
     rows_are_fixed: bool = False  # Once they are counted or summed, none may be left out.
@@ -103,6 +114,11 @@ class Holdings:
                     f"Column '{name}' holds identifiers or dates here. List it in 'data.ignore' or, if it is safe to "
                     "use, name it in 'data.features'."
                 )
+
+    def outcome_of(self, job: int | None) -> Finished:
+        if self.finished is None or self.finished.job != job:
+            raise InputError("The site has lost the outcome of its training.")
+        return self.finished
 
     def carried_from(self, counted: int | None) -> Named:
         if counted is not None and counted not in self.carried:

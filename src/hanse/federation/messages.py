@@ -15,7 +15,22 @@ SumNumber = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Message(Struct, frozen=True, tag=True, forbid_unknown_fields=True):
-    pass
+    def training_round(self) -> int | None:
+        """Counts the sums of training. Only they may leave sites out."""
+        return None
+
+    def steps_by_site(self) -> dict[str, int]:
+        """The batches that it takes to answer."""
+        return {}
+
+    @property
+    def carries_update(self) -> bool:
+        """The answer is the site's change to the model."""
+        return False
+
+    def large_reply_bytes(self) -> int:
+        """Of a model that the reply holds."""
+        return 0
 
 
 class Question(Message, frozen=True):
@@ -29,14 +44,6 @@ class Question(Message, frozen=True):
 
     def check(self, site: Holdings) -> None:
         """Refuse what the site's approved study does not imply."""
-
-    def training_round(self) -> int | None:
-        """Only a training round's sum may leave sites out."""
-        return None
-
-    def steps_by_site(self) -> dict[str, int]:
-        """The batches that it takes to answer."""
-        return {}
 
 
 class Notice(Message, Generic[T], frozen=True):

@@ -1,6 +1,6 @@
 """What every way of fitting a model provides."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -11,6 +11,7 @@ from hanse.federation.holdings import Learner
 from hanse.federation.requests import Program, RoundDone
 from hanse.federation.sites import Sites
 from hanse.learning.coefficients import Coefficient
+from hanse.learning.weighting.evidence import Evidence
 
 # Called with a round that has no scores yet, and the model to score if that is due.
 AfterRound = Callable[[RoundDone, Named | None], Program[None]]
@@ -25,6 +26,7 @@ class Fit:
     coefficients: dict[str, Coefficient] | None = None
     notes: list[str] = field(default_factory=list)
     failure: HanseError | None = None  # Why training stopped short. The weights are then the last good ones.
+    suspects: dict[str, Evidence] = field(default_factory=dict)
 
 
 class Method(Protocol):
@@ -43,6 +45,6 @@ def unobserved(done: RoundDone, weights: Named | None) -> Program[None]:
     yield from ()
 
 
-def shares_of(sizes: dict[str, int]) -> dict[str, float]:
+def shares_of(sizes: Mapping[str, float]) -> dict[str, float]:
     total = sum(sizes.values())
     return {name: size / total for name, size in sizes.items()}

@@ -1,7 +1,7 @@
 """Sites that are reached through a driver, with every answer in a secure sum."""
 
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -77,6 +77,23 @@ class RemoteSites(Sites):
         attendance = Attendance(question, sites, quorum, waits=True)
         totals = yield from self._secure_sum(attendance)
         return Gathered(totals, list(attendance.offers), attendance.missing(), attendance.work)
+
+    def ask(
+        self, notice: Notice[T], sites: Sequence[str], quorum: int, fault_in: Callable[[T], HanseError | None]
+    ) -> Program[tuple[dict[str, T], dict[str, HanseError]]]:
+        sound: dict[str, T] = {}
+        faults: dict[str, HanseError] = {}
+        while True:
+            silent = [name for name in sites if name not in sound and name not in faults]
+            for name, reply in (yield Call(notice, silent, quorum - len(sound))).items():
+                if fault := reply if isinstance(reply, HanseError) else fault_in(reply):
+                    faults[name], fault.site = fault, name
+                else:
+                    sound[name] = reply
+            if len(sound) >= quorum:
+                return {name: sound[name] for name in sites if name in sound}, faults
+            if len(sites) - len(faults) < quorum:
+                raise next(iter(faults.values()))
 
     def sum_or_give_up(self, question: Question, sites: Sequence[str]) -> Program[Named | GivenUp]:
         attendance = Attendance(question, dict.fromkeys(sites, 1.0), len(sites), waits=False)

@@ -62,6 +62,7 @@ class RoundDone:
     rounds: int | None  # Unknown in an exact fit.
     scores: Scores
     missing: dict[str, str] = field(default_factory=dict)  # Why, by site.
+    shares: dict[str, float] = field(default_factory=dict)  # If they depend on how the sites do.
 
     def describe(self) -> str:
         figures = [f", {name} {m.value:.4g}" for name, m in self.scores.items() if m.value is not None]

@@ -3,31 +3,17 @@
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from hanse.errors import ProtocolError, located
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import ForgottenError, Message, Notice, Question, Ready, SumRequest, Unlock
+from hanse.federation.post import InOneProcess, Post
 from hanse.federation.requests import Pin
 from hanse.federation.sizes import smallest_sum
 from hanse.secure.encoding import Answer, Fields, Layout
 from hanse.secure.interface import Key, Scheme, Sealed
 from hanse.secure.members import Members
-
-
-class Notary(Protocol):
-    """Vouches for sites' offers, so that the coordinator cannot put its own in their place."""
-
-    def signed(self, offer: bytes) -> bytes: ...
-    def verified(self, site: str, signed: bytes) -> bytes: ...
-
-
-class _InOneProcess:
-    def signed(self, offer: bytes) -> bytes:
-        return offer
-
-    def verified(self, site: str, signed: bytes) -> bytes:
-        return signed
 
 
 class _Held(NamedTuple):
@@ -38,9 +24,9 @@ class _Held(NamedTuple):
 class Terms:
     """What every member works out alike from a sum's request. Simulated sites share them."""
 
-    def __init__(self, request: SumRequest, fields: Fields, notary: Notary | None = None) -> None:
+    def __init__(self, request: SumRequest, fields: Fields, post: Post | None = None) -> None:
         self.fields = fields
-        self.members = Members(request.offers, (notary or _InOneProcess()).verified)
+        self.members = Members(request.offers, (post or InOneProcess()).verified)
         self.layout = Layout(fields, request.exponents, len(request.offers), request.flags_only)
         self._covers: tuple[Sequence[str], bool] = (), False
 
@@ -56,7 +42,7 @@ class Site:
         holdings: Holdings,
         scheme: Scheme,
         roster: Sequence[str],
-        notary: Notary | None = None,
+        post: Post | None = None,
         secret: bytes | None = None,
     ) -> None:
         self.holdings = holdings
@@ -64,9 +50,10 @@ class Site:
         self.pin: Pin | None = None  # The last round that this site unlocked. A driver keeps it across restarts.
         self.fewest_sites = smallest_sum(holdings.settings, len(roster))
         self._origin = holdings.cohort.train.table.origin
-        self._scheme, self._roster, self._notary = scheme, roster, notary or _InOneProcess()
+        self._scheme, self._roster = scheme, roster
+        self._post = holdings.post = post or InOneProcess(holdings.name)
         self._sealer = scheme.sealer(holdings.name, secret or os.urandom(32))
-        self.offer = self._notary.signed(self._sealer.offer)
+        self.offer = self._post.signed(self._sealer.offer)
         self._held: _Held | None = None
         self._sent: tuple[int, Pin] | None = None
 
@@ -99,7 +86,7 @@ class Site:
         with self._located():
             if self._held is None or request.offers.get(self.holdings.name) != self.offer:
                 raise ForgottenError("The site has restarted since it was asked.")
-            terms = terms or Terms(request, self._held.answer.fields, self._notary)
+            terms = terms or Terms(request, self._held.answer.fields, self._post)
             self._check_members(terms, self._held.round)
             seal, members = self._sealer.begin(request.number, terms.members, request.locked), terms.members.names
             if not request.flags_only:

@@ -3,7 +3,7 @@
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from hanse.arrays import Named
@@ -52,6 +52,12 @@ class Sites(ABC):
 
     @abstractmethod
     def tell(self, notice: Notice[T]) -> Program[dict[str, T]]: ...
+
+    def ask(
+        self, notice: Notice[T], sites: Sequence[str], quorum: int, fault_in: Callable[[T], HanseError | None]
+    ) -> Program[tuple[dict[str, T], dict[str, HanseError]]]:
+        """The sound replies of at least a quorum, and the faults. Any other site was silent."""
+        raise NotImplementedError
 
     def sum_or_give_up(self, question: Question, sites: Sequence[str]) -> Program[Named | GivenUp]:
         """A training sum over just these sites."""

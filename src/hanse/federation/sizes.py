@@ -4,6 +4,12 @@ from hanse.data.schema import FEWEST_SITES
 from hanse.study.settings import Settings
 
 
+def needs_single_updates(settings: Settings) -> bool:
+    """Under masks, each site applies a norm bound itself."""
+    federation = settings.federation
+    return settings.security.aggregation == "none" and (federation.rule != "mean" or federation.norm_bound is not None)
+
+
 def buffer_size(settings: Settings, site_count: int) -> int:
     """The fewest sites whose updates an asynchronous commit mixes."""
     default = 1 if settings.security.aggregation == "none" else FEWEST_SITES
@@ -18,7 +24,9 @@ def usual_sum(settings: Settings, site_count: int) -> int:
     """When no site is missing."""
     if settings.federation.schedule == "async":
         return buffer_size(settings, site_count)
-    return min(settings.federation.sites_per_round or site_count, site_count)
+    return min(
+        settings.federation.sites_per_round or site_count, settings.federation.evaluators or site_count, site_count
+    )
 
 
 def smallest_sum(settings: Settings, site_count: int) -> int:

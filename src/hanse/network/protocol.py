@@ -7,7 +7,7 @@ from msgspec import Meta, Struct
 from hanse.arrays import Named
 from hanse.errors import HanseError, InputError, ProtocolError
 from hanse.federation import class_scores, evaluation, exact_fit, spread, survey
-from hanse.federation.gradient import commit, learner, train
+from hanse.federation.gradient import commit, learner, reviews, showing, train, validation
 from hanse.federation.messages import ForgottenError, Message, Notice, Question, Ready, SumRequest, Unlock
 from hanse.federation.survey import columns, contents, features, indicators, labels, numbers, rows, target
 from hanse.report.record import Record
@@ -71,6 +71,16 @@ PURPOSES: dict[type[Message], str] = {
     train.Train: "The change to the model from training",
     commit.TrainAlone: "That a job of training is done, and how long it took",
     commit.Commit: "The change to the model from training",
+    showing.TrainAndShow: "This site's own model",
+    showing.ShowJob: "This site's own model",
+    validation.ScoreModels: "How each site's model does on the validation rows",
+    reviews.ValidationPeople: "How many validation people each class has, up to five",
+    reviews.ClassRows: "Training rows by class",
+    reviews.ScoreScales: "How well the model does on the validation rows",
+    reviews.ValidationGradient: "The gradient of the model's score on the validation rows",
+    reviews.Align: "How this site's rows line up with the pooled validation rows",
+    reviews.Yardstick: "Totals of the model's outputs on the validation rows",
+    reviews.Examine: "Any evidence that this site's labels are wrong",
     spread.ScoreBands: "Flags for the band that this site's score lies in",
     evaluation.MetricTotals: "Totals of errors on held-out rows",
     evaluation.PeopleWithEvents: "How many held-out people have an event, up to five",

@@ -15,11 +15,11 @@ from hanse.study.study import Study
 _ADAM_RATES = {"linear": 0.01, "mlp": 0.003}
 
 
-def gradient_method(study: Study, schema: Schema, replaces_exact_fit: bool, is_shared: bool) -> Averaging:
+def gradient_method(study: Study, schema: Schema, seeks_pooled_fit: bool, is_shared: bool) -> Averaging:
     settings = study.settings
     algorithm: str = settings.training.algorithm
     if algorithm == "auto":
-        algorithm = "scaffold" if replaces_exact_fit else "fedavg"  # SCAFFOLD's limit is the pooled fit.
+        algorithm = "scaffold" if seeks_pooled_fit else "fedavg"  # SCAFFOLD's limit is the pooled fit.
     own_loss = study.own_loss.load() if isinstance(study.own_loss, Code) else study.own_loss
     device, is_mixed = device_for(settings.training.device), settings.training.precision == "mixed"
     build = partial(Network, settings.model, study.own_model, schema, settings.seed, device, is_mixed, True)

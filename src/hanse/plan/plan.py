@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 from hanse.data.cohort import make_cohort
+from hanse.data.corruption import corrupted
 from hanse.data.rows import Rows
 from hanse.data.sample import Sample
 from hanse.data.schema import Schema
@@ -13,12 +14,13 @@ from hanse.federation.holdings import Holdings, Learner
 from hanse.federation.method import Method
 from hanse.learning.exact.families import width_for
 from hanse.plan.schedules import check_site_names
-from hanse.plan.soundness import check_settings, check_sites, idle_settings, obstacle_to_exact_fit
+from hanse.plan.soundness import check_settings, check_sites, idle_settings, obstacle_to_exact_fit, seeks_pooled_fit
 from hanse.secure.schemes import SCHEMES
 from hanse.study.study import Study
 
 ORDINARY_WIDTH = 2000  # Coefficients. The Hessian grows with their square.
 MOST_EXACT_WIDTH = 10_000
+VALIDATION_FRACTIONS = {"validation": 0.05, "learned": 0.25}
 
 
 class Plan:
@@ -45,10 +47,14 @@ class Plan:
             check_site_names(self.settings.simulation, names)
 
     def holdings(self, name: str, sample: Sample, test_sample: Sample | None = None) -> Holdings:
-        data, needs_validation = self.settings.data, self.settings.training.patience is not None
-        fraction = 0.1 * needs_validation if data.validation_fraction is None else data.validation_fraction
+        settings = self.settings
+        for_weights = VALIDATION_FRACTIONS.get(settings.federation.weighting)
+        usual = for_weights or (0.1 if settings.training.patience else 0.0)
+        fraction = usual if settings.data.validation_fraction is None else settings.data.validation_fraction
         with located(site=name):
-            cohort, left_out = make_cohort(sample, test_sample, name, self.settings.seed, fraction)
+            cohort, left_out = make_cohort(sample, test_sample, name, settings.seed, fraction, for_weights is not None)
+            if not self._is_one_sites:
+                cohort = corrupted(cohort, name, settings)
         return Holdings(name, self.settings, left_out, self._learner, cohort, notes=list(sample.table.notes))
 
     def method(self, schema: Schema) -> Method:
@@ -89,7 +95,7 @@ class Plan:
             return ExactFit(schema, model.l2, model.site_intercepts)
         from hanse.plan.gradient import gradient_method  # Only now is torch needed, and it is slow to import.
 
-        return gradient_method(self.study, schema, self.prefers_exact_fit, not self._is_one_sites)
+        return gradient_method(self.study, schema, seeks_pooled_fit(self.settings), not self._is_one_sites)
 
     def _located(self) -> AbstractContextManager[None]:
         return located(file=str(self.study.path) if self.study.path else None)

@@ -30,6 +30,7 @@ def check_federation(settings: Settings) -> None:
                     ("federation", "sites_per_round"),
                     ("federation", "fairness"),
                     ("federation", "step_correction"),
+                    ("federation", "norm_bound"),
                     ("training", "server_learning_rate"),
                 )
             },
@@ -61,7 +62,7 @@ def check_clock(simulation: Simulation) -> None:
 
 def check_site_names(simulation: Simulation, names: Sequence[str]) -> None:
     known = set(map(label_key, names))
-    for key, spells in (("outages", simulation.outages), ("slowdowns", simulation.slowdowns)):
+    for key, spells in ((key, getattr(simulation, key)) for key in ("outages", "slowdowns", "corruption")):
         for name in (name for spell in spells for name in spell.sites if label_key(name) not in known):
             raise InputError(f"'simulation.{key}' names '{name}', which is no site.{did_you_mean(name, names)}")
 

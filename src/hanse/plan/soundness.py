@@ -1,6 +1,6 @@
 """Settings that cannot work together are refused before round 1, with the nearest that can."""
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from hanse.data.images.reading import check_model_takes_images
 from hanse.data.partition import check_partition
@@ -8,6 +8,7 @@ from hanse.data.schema import FEWEST_SITES
 from hanse.errors import InputError, refuse_first
 from hanse.names import label_key, name_key
 from hanse.plan.schedules import check_clock, check_federation, idle_in_federation
+from hanse.plan.weighting import check_corruption, check_liars, check_weighting, idle_in_weighting
 from hanse.study.settings import Condition, Data, Model, Settings, Training
 
 RESNET_DEPTHS = (8, 14, 18, 20, 26, 32, 34, 38, 44, 50)
@@ -19,6 +20,8 @@ def check_settings(settings: Settings) -> None:
     _check_training(training)
     check_federation(settings)
     check_clock(settings.simulation)
+    check_weighting(settings)
+    check_corruption(settings.simulation)
     check_partition(settings)
     _check_images(settings)
     obstacle = obstacle_to_exact_fit(settings)
@@ -40,13 +43,14 @@ def check_sites(settings: Settings, site_count: int) -> None:
             "setting 'security.aggregation' to \"none\"."
         )
     fewest = min(FEWEST_SITES, site_count)
+    check_liars(settings.federation, site_count)
     is_masked = settings.security.aggregation != "none"
     if is_masked and (settings.federation.buffer or fewest) < fewest:
         raise InputError(
             f"'federation.buffer' must be at least {fewest}, since masks hide an update only among others. To mix "
             "one update at a time, accept that the coordinator sees each by setting 'security.aggregation' to \"none\"."
         )
-    for key in ("sites_per_round", "quorum"):
+    for key in ("sites_per_round", "quorum", "evaluators"):
         if (getattr(settings.federation, key) or fewest) < fewest:
             raise InputError(f"'federation.{key}' must be at least {fewest}, or a sum would expose a site.")
 
@@ -59,12 +63,21 @@ def obstacle_to_exact_fit(settings: Settings) -> str | None:
         f"the schedule '{federation.schedule}'": federation.schedule != "sync",
         f"{federation.weighting} weighting": federation.weighting != "size",
         "'federation.fairness'": federation.fairness > 0,
+        f"the rule '{federation.rule}'": federation.rule != "mean",
+        "'federation.norm_bound'": federation.norm_bound is not None,
         "'federation.sites_per_round', since its sums must all cover the same sites": (
             federation.sites_per_round is not None
         ),
         "'training.patience'": settings.training.patience is not None,
     }
     return next((obstacle for obstacle, applies in obstacles.items() if applies), None)
+
+
+def seeks_pooled_fit(settings: Settings) -> bool:
+    """Whether only the data, or learning whom to trust, stand in the way of an exact fit."""
+    federation = settings.federation
+    by_size = replace(federation, weighting="size") if federation.weighting == "learned" else federation
+    return settings.training.algorithm == "auto" and not obstacle_to_exact_fit(replace(settings, federation=by_size))
 
 
 def idle_settings(settings: Settings, algorithm: str) -> list[str]:
@@ -78,7 +91,7 @@ def idle_settings(settings: Settings, algorithm: str) -> list[str]:
     idle["model.hidden"] = model.name != "mlp" and model.hidden != Model().hidden
     idle["model.depth"] = model.name != "resnet" and model.depth is not None
     idle["data.scale"] = model.name == "linear" and not settings.data.scale
-    idle |= idle_in_federation(settings, algorithm)
+    idle |= idle_in_federation(settings, algorithm) | idle_in_weighting(settings)
     return [key for key, is_idle in idle.items() if is_idle]
 
 

@@ -39,6 +39,7 @@ def coordinators_record(plan: Plan, outcome: Outcome, rounds: list[Round], costs
         imputed=findings.imputed,
         notes=[*findings.notes(), *plan.notes(schema), *fit.notes],
         disclosure=who_sees_what(plan, len(outcome.counts), schema, outcome.counts),
+        suspects=fit.suspects,
         costs=costs,
         spread=outcome.spread,
         failure=str(fit.failure) if fit.failure else None,

@@ -8,6 +8,7 @@ from hanse.data.schema import Schema
 from hanse.federation.costs import Cost, Costs
 from hanse.federation.spread import Spread
 from hanse.learning.coefficients import Coefficient
+from hanse.learning.weighting.evidence import Evidence
 from hanse.models.metrics import Scores
 from hanse.plan.disclosure import Disclosure
 from hanse.study.settings import Settings
@@ -32,6 +33,7 @@ class Round(Struct, frozen=True):
     scores: Scores  # Empty if the model was not scored after this round.
     missing: dict[str, str] = {}  # Why, by site.
     cost: Cost | None = None  # Of all sites, up to here.
+    weights: dict[str, float] = {}  # The sites' shares of the mix, if they depend on how the sites do.
 
 
 class Baselines(Struct, frozen=True):
@@ -39,6 +41,8 @@ class Baselines(Struct, frozen=True):
 
     pooled: Scores
     local: dict[str, Scores]
+    by_size: Scores | None = None  # Plain averaging over the same sites, if the study does otherwise.
+    clean_sites: Scores | None = None  # That without the sites that the simulation corrupts.
 
 
 class Record(Struct, frozen=True, kw_only=True):
@@ -58,6 +62,7 @@ class Record(Struct, frozen=True, kw_only=True):
     imputed: list[str]  # Columns with missing values that were filled in.
     notes: list[str]
     disclosure: Disclosure
+    suspects: dict[str, Evidence] = {}
     costs: Costs | None = None
     spread: Spread | None = None  # Only where the sites keep their own metrics.
     failure: str | None = None  # Why training stopped short.

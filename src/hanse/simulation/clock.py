@@ -79,16 +79,17 @@ class Clock:
 
     def wait_for_jobs(self, wanted: Await) -> Done:
         time = self._time
-        for site in time.missing:  # It was done, and then let a commit's deadline pass.
+        for site in time.missing.intersection(time.done):  # It was done, and then let a deadline pass.
             time.done.remove(site)
+            time.missing.remove(site)
             heapq.heappush(time.coming, (self._machines[site].back_at(time.free_at.pop(site, time.now)), site))
-        time.missing = set()
         while time.coming and (
             time.coming[0][0] <= time.now or sum(site not in wanted.passed_over for site in time.done) < wanted.enough
         ):
             moment, site = heapq.heappop(time.coming)
             time.now = max(time.now, moment)
             time.done.append(site)
+            time.missing.discard(site)
         replies = dict.fromkeys(site for site in time.done if site not in wanted.passed_over)
         since = time.now - self._deadline
         return Done(replies, [site for site in self._unsteady if self._machines[site].back_at(since) > time.now])

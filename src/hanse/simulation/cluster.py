@@ -19,7 +19,7 @@ from hanse.federation.messages import Notice
 from hanse.federation.site import Terms
 from hanse.plan.plan import Plan
 from hanse.secure.interface import Collector, Scheme
-from hanse.simulation.crew import Crew, Part, Task, merged
+from hanse.simulation.crew import Crew, Errand, Part, Task, merged
 from hanse.simulation.sources import site_samples
 from hanse.study.source import Source
 from hanse.study.study import Study
@@ -79,6 +79,9 @@ class Cluster:
         replies = _joined(self._on_crews(lambda kept: kept.crew.tell(notice)))
         self._standing += [notice] if notice.is_standing else []
         return replies
+
+    def run(self, errand: Errand) -> dict[str, Any]:
+        return _joined(self._on_crews(lambda kept: kept.crew.run(errand)))
 
     def each(self, function: Callable[[Holdings], T]) -> dict[str, T]:
         outcomes = _joined(self._on_crews(lambda kept: kept.crew.each(function)))

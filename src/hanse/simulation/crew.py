@@ -13,6 +13,7 @@ from hanse.federation.gradient.train import Train
 from hanse.federation.gradient.updates import CHANGE
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Message, Notice, Question, SumRequest
+from hanse.federation.post import InOneProcess
 from hanse.federation.site import Site, Terms
 from hanse.plan.plan import Plan
 from hanse.secure.encoding import Answer, NotFiniteError
@@ -39,6 +40,16 @@ class Task:
     jobs: dict[str, Message]  # The asynchronous ones whose outcome the sum is of.
 
 
+@dataclass(frozen=True)
+class Errand:
+    """A notice for some sites that trains them, or concerns their training. It too brings all that they need."""
+
+    notice: Notice[Any]
+    sites: Sequence[str]
+    carried: Carried
+    jobs: dict[str, Message]
+
+
 @dataclass
 class Part:
     """What some sites make of a task."""
@@ -55,7 +66,13 @@ class Crew:
         """Keys derive from the run's random `secret`, so that a crew that is built again has the same."""
         self.plan, self._wants_batches = plan, batched
         self.sites = {
-            own.name: Site(own, plan.scheme, roster, secret=hmac.digest(secret, own.name.encode(), "sha256"))
+            own.name: Site(
+                own,
+                plan.scheme,
+                roster,
+                InOneProcess(own.name, secret),
+                hmac.digest(secret, own.name.encode(), "sha256"),
+            )
             for own in holdings
         }
         self._batching: Batching | None = None
@@ -67,6 +84,15 @@ class Crew:
 
     def tell(self, notice: Notice[Any]) -> dict[str, Any]:
         return {name: _outcome(site.reply, notice) for name, site in self.sites.items()}
+
+    def run(self, errand: Errand) -> dict[str, Any]:
+        def reply(name: str) -> Any:
+            self.sites[name].holdings.carried = errand.carried.get(name, {})
+            if name in errand.jobs:
+                self.sites[name].reply(errand.jobs[name])
+            return self.sites[name].reply(errand.notice)
+
+        return {name: _outcome(reply, name) for name in errand.sites if name in self.sites}
 
     def each(self, function: Callable[[Holdings], Any]) -> dict[str, Any]:
         return {name: function(site.holdings) for name, site in self.sites.items()}
@@ -83,7 +109,7 @@ class Crew:
             self._batching = Batching(
                 largest.learner(GradientLearner).trainer, example, len(self.sites), self._wants_batches
             )
-        rows = {site.name: len(site.prepared.rows.train) for site in members}
+        rows = {site.name: len(site.prepared.training_rows(task.question.has_validation_rows)) for site in members}
         return self._batching.chunks(rows, task.question.steps) if self._batching else []
 
     def add_up(self, task: Task, chunks: "Sequence[Chunk] | None" = None) -> Part:
@@ -94,9 +120,9 @@ class Crew:
         terms = Terms(task.request, fields)
         collector = Collector(self.plan.scheme, terms.layout, terms.members.names)
         part = Part(collector.subtotal)
-        if not isinstance(question, Train):
+        if not (isinstance(question, Train) and question.steps_by_site()):
             names = [name for name in task.request.offers if name in self.sites]
-            self._restore(task, names if task.jobs else [])
+            self._restore(task, names if question.carries_update else [])
             self._add_singly(task, names, terms, collector, part)
             return part
         for chunk in self.chunks(task) if chunks is None else chunks:
@@ -170,7 +196,7 @@ class Crew:
                 collector.add_for([name], site.contribute(task.request, terms))
             except HanseError as error:
                 part.errors[name] = error
-            if site.holdings.carried and task.question.training_round():
+            if site.holdings.carried and task.question.carries_update:
                 part.carried[name] = site.holdings.carried
             if is_heavy:
                 self._forget([name])
@@ -178,7 +204,6 @@ class Crew:
     def _forget(self, names: Iterable[str]) -> None:
         for name in list(names):
             self.sites[name].forget()
-            self.sites[name].holdings.finished = None
             self._holding.discard(name)
 
 

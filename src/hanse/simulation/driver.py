@@ -4,20 +4,22 @@ The clock says when a site is ready, and the site works out its answer only when
 can be trained together, and no answer waits in memory for the others. Only training takes virtual time.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from hanse.federation.class_scores import AboutOutputs
 from hanse.federation.costs import Accounts, Books, Purpose
 from hanse.federation.gradient.commit import TrainAlone
+from hanse.federation.gradient.showing import Shown
 from hanse.federation.messages import Message, Notice, Question, Ready
 from hanse.federation.requests import Await, Call, Collect, Program, RoundDone, Snapshot, Start, ToSites
 from hanse.learning.gradient.job import Work
 from hanse.network.wire import Frame
 from hanse.simulation.clock import Clock, Time
-from hanse.simulation.crew import Carried, Task, merged
+from hanse.simulation.crew import Carried, Errand, Task, merged
 from hanse.simulation.engine import Engine
 from hanse.simulation.machines import machines
 from hanse.study.settings import Settings
@@ -68,6 +70,8 @@ class Driver:
 
     def _carry_out(self, request: ToSites) -> object:
         match request:
+            case Call(Notice() as notice, sites, enough) if self._purpose.is_training:
+                return self._run(notice, sites, enough)
             case Call(Notice() as notice, sites):
                 self._exchange(sites, None, notice, {}, 0)
                 return self._engine.tell(notice)
@@ -80,20 +84,34 @@ class Driver:
                 return self._collect(request)
             case Start(TrainAlone() as job, steps) if self._clock is not None:
                 self._jobs |= dict.fromkeys(steps, job)
+                if job.most_epochs:  # How long such a job takes is known only by doing it.
+                    works = self._engine.run(Errand(job, list(job.most_epochs), {}, {}))
+                    steps = steps | {name: work.steps for name, work in works.items() if isinstance(work, Work)}
                 starting = self._clock.start(job.job, steps, size := Frame(job).size)
                 self._accounts.exchanged(starting, size, 0, self._purpose)
             case Await() if self._clock is not None:
                 return self._clock.wait_for_jobs(request)
         return None
 
+    def _run(self, notice: Notice[Any], sites: Sequence[str], enough: int | None) -> dict[str, Any]:
+        in_time = self._exchange(sites, enough, notice, notice.steps_by_site(), notice.large_reply_bytes())
+        replies = self._engine.run(Errand(notice, list(in_time), *self._state_of(in_time)))
+        for name, work in in_time.items():
+            if work is not None and isinstance(replies[name], Shown):  # As the virtual clock timed it.
+                replies[name] = replace(replies[name], work=work)
+        return replies
+
+    def _state_of(self, sites: Collection[str]) -> tuple[Carried, dict[str, Message]]:
+        carried, jobs = self.state.carried, self._jobs
+        return {n: carried[n] for n in sites if n in carried}, {n: jobs[n] for n in sites if n in jobs}
+
     def _collect(self, collect: Collect) -> dict[str, Any]:
         request, carried, size = collect.request, self.state.carried, sum(collect.collector.sizes)
-        members, is_training = list(request.offers), self._purpose.is_training
+        members = list(request.offers)
         in_time = self._exchange(members, collect.enough, request, {}, size)
         if len(in_time) < len(members):
             return dict.fromkeys(in_time)
-        own = {name: carried[name] for name in members if is_training and name in carried}
-        jobs = {name: self._jobs[name] for name in members if is_training and name in self._jobs}
+        own, jobs = self._state_of(members if self._question.carries_update else ())
         whole = merged(collect.collector, self._engine.add_up(Task(self._step, self._question, request, own, jobs)))
         carried |= whole.carried
         return {name: whole.errors.get(name) for name in members}

@@ -9,7 +9,7 @@ from hanse.federation.gradient.train import Train
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Notice
 from hanse.plan.plan import Plan
-from hanse.simulation.crew import Crew, Part, Task
+from hanse.simulation.crew import Crew, Errand, Part, Task
 from hanse.simulation.sources import site_samples
 from hanse.simulation.workers import Workers, can_fork, cores
 
@@ -24,6 +24,7 @@ class Engine(Protocol):
 
     def offers(self) -> dict[str, bytes]: ...
     def tell(self, notice: Notice[Any]) -> dict[str, Any]: ...
+    def run(self, errand: Errand) -> dict[str, Any]: ...
     def add_up(self, task: Task) -> Sequence[Part]: ...
     def each(self, function: Callable[[Holdings], T]) -> dict[str, T]: ...
 
@@ -45,9 +46,10 @@ class ThisMachine:
         self._wanted_workers = workers
         self._workers: Workers | None = None
         self.offers, self.tell, self.each = self._crew.offers, self._crew.tell, self._crew.each
+        self.run = self._crew.run
 
     def add_up(self, task: Task) -> Sequence[Part]:
-        if not isinstance(task.question, Train):
+        if not (isinstance(task.question, Train) and task.question.steps_by_site()):
             return [self._crew.add_up(task)]
         import torch
 

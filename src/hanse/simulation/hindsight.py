@@ -8,12 +8,14 @@ import numpy as np
 
 from hanse.arrays import Named
 from hanse.data.cohort import Split
+from hanse.data.corruption import corruptions_of
 from hanse.data.rows import Rows, join_rows
 from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import HanseError
 from hanse.federation.evaluation import evaluate, scores_at_hand
 from hanse.federation.exact_fit import ExactFit, SeparationError
 from hanse.federation.gradient.averaging import Averaging
+from hanse.federation.gradient.merit import weighs_by_merit
 from hanse.federation.holdings import Holdings
 from hanse.federation.method import Method, unobserved
 from hanse.federation.sites import LocalSites, run_locally
@@ -24,7 +26,7 @@ from hanse.plan.plan import Plan
 from hanse.report.assembly import own_record
 from hanse.report.record import Baselines, Record
 from hanse.simulation.engine import Engine
-from hanse.study.settings import Federation
+from hanse.study.settings import Federation, Training
 
 BASELINE_TOLERANCE = 1e-7  # A site that lacks a class has its optimum at infinity, so it must stop somewhere.
 
@@ -90,7 +92,7 @@ def baselines(
     method: Method, sites: Sequence[Holdings], fewest_subjects: int, announce: Callable[[str], None]
 ) -> Baselines:
     """With the federation's coding of the features, and with no intercept or baseline hazard for each site."""
-    own_rows = [site.prepared.rows for site in sites]
+    own_rows = [_as_usual(site) for site in sites]
     pooled = Split(*(join_rows(parts) for parts in zip(*own_rows, strict=True)))
     if isinstance(method, ExactFit):
         method = replace(method, site_intercepts=False, tolerance=BASELINE_TOLERANCE)
@@ -100,30 +102,76 @@ def baselines(
         return _train_alone(method, sites[0], name, replace(rows, test=pooled.test), fewest_subjects)
 
     local = {site.name: scores_of(site.name, rows) for site, rows in zip(sites, own_rows, strict=True)}
-    return Baselines(scores_of("all rows pooled", pooled), local)
+    found = Baselines(scores_of("all rows pooled", pooled), local)
+    settings = sites[0].settings
+    if not isinstance(method, Averaging) or not weighs_by_merit(settings):
+        return found
+
+    def averaged(name: str, chosen: Callable[[str], bool]) -> Scores | None:
+        announce(f"Training for comparison: {name}")
+        parties = [
+            _party(method, site, site.name, rows)
+            for site, rows in zip(sites, own_rows, strict=True)
+            if chosen(site.name)
+        ]
+        fit = run_locally(_plain(method, settings.training).fit(LocalSites(*parties), unobserved)) if parties else None
+        if fit is None or fit.failure is not None:
+            return None
+        return _scores_on(_party(method, sites[0], name, pooled), fit.weights, fewest_subjects)
+
+    is_corrupted = bool(settings.simulation.corruption)
+    return msgspec.structs.replace(
+        found,
+        by_size=averaged("plain averaging", lambda _: True),
+        clean_sites=averaged("the clean sites", lambda name: not corruptions_of(name, settings))
+        if is_corrupted
+        else None,
+    )
+
+
+def _as_usual(site: Holdings) -> Split[Rows]:
+    """A baseline has no use for the rows that were held out to weigh sites, but to train on them."""
+    rows, settings = site.prepared.rows, site.settings
+    is_spare = settings.federation.weighting in ("validation", "learned")
+    return replace(rows, train=site.prepared.with_validation_rows) if is_spare else rows
+
+
+def _plain(method: Averaging, training: Training) -> Averaging:
+    return replace(
+        method, settings=msgspec.structs.replace(method.settings, training=training, federation=Federation())
+    )
+
+
+def _party(method: Method, like: Holdings, name: str, rows: Split[Rows]) -> Holdings:
+    return replace(
+        like, name=name, stage=replace(like.prepared, rows=rows, learner=method.learner(rows.train)), carried={}
+    )
+
+
+def _scores_on(party: Holdings, weights: Named, fewest_subjects: int) -> Scores:
+    target = party.prepared.schema.target
+    scores = run_locally(evaluate(_OneParty(party, fewest_subjects), target, weights, "test", in_full=True))
+    if target.task == "survival":
+        del scores["loss"]  # Its risk sets span all sites, so it cannot be held against the federation's.
+    return of_one_party(scores)
 
 
 def _train_alone(method: Method, like: Holdings, name: str, rows: Split[Rows], fewest_subjects: int) -> Scores:
     target = like.prepared.schema.target
     if isinstance(method, Averaging):
         training = method.settings.training
-        training = training if len(rows.validation) else msgspec.structs.replace(training, patience=None)
-        alone = msgspec.structs.replace(method.settings, training=training, federation=Federation())
-        method = replace(method, settings=alone)
-    prepared = replace(like.prepared, rows=rows, learner=method.learner(rows.train))
-    party = replace(like, name=name, stage=prepared, carried={})
+        method = _plain(method, training if len(rows.validation) else msgspec.structs.replace(training, patience=None))
+    party = _party(method, like, name, rows)
     try:
         if not len(rows.train):
             raise HanseError("The site has no training rows.")
         fit = run_locally(method.fit(LocalSites(party), unobserved))
         if fit.failure is not None:
             raise fit.failure
-        scores = run_locally(evaluate(_OneParty(party, fewest_subjects), target, fit.weights, "test", in_full=True))
+        return _scores_on(party, fit.weights, fewest_subjects)
     except HanseError as error:
         if isinstance(error, SeparationError) and isinstance(method, ExactFit):
             # A site on its own would fall back on a penalty, so that is the fair comparison.
             return _train_alone(replace(method, l2="auto"), like, name, rows, fewest_subjects)
-        scores = dict.fromkeys(task_for(target).metric_names, undefined(error.cause))
-    if target.task == "survival":
-        del scores["loss"]  # Its risk sets span all sites, so it cannot be held against the federation's.
-    return of_one_party(scores)
+        names = [name for name in task_for(target).metric_names if (name, target.task) != ("loss", "survival")]
+        return of_one_party(dict.fromkeys(names, undefined(error.cause)))

@@ -112,7 +112,7 @@ def _train(
         else:
             cost = driver.accounts.total()
             seconds = cost.parallel_seconds or time.perf_counter() - began
-            rounds.append(Round(event.number, seconds, event.scores, event.missing, cost))
+            rounds.append(Round(event.number, seconds, event.scores, event.missing, cost, event.shares))
             progress(event.describe())
 
     outcome = driver.drive(coordinate(plan, sites), observe)

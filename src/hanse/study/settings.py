@@ -8,6 +8,9 @@ from hanse.names import Value
 
 Task = Literal["classification", "regression", "survival", "count"]
 Algorithm = Literal["auto", "newton", "fedavg", "fedprox", "scaffold", "fedavgm", "fedadam", "fedyogi"]
+Score = Literal[
+    "auto", "geometric-mean", "micro-accuracy", "macro-accuracy", "inverse-mse", "inverse-mae", "concordance"
+]
 Name = Annotated[str, Meta(min_length=1, max_length=1000)]
 Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 Positive = Annotated[float, Meta(gt=0, le=1e30)]
@@ -80,6 +83,16 @@ class Slowdown(Outage, frozen=True, kw_only=True):
     factor: Annotated[float, Meta(ge=1e-3, le=1e6)]
 
 
+class Corruption(Section, frozen=True, kw_only=True):
+    sites: list[Name]
+    mode: Literal["shuffle-labels", "flip-labels", "flip-image", "swap-codes", "wrong-unit"]
+    share: Annotated[float, Meta(gt=0, le=1)] = 1.0
+    column: Name | None = None
+    from_: Value | None = field(default=None, name="from")
+    to: Value | None = None
+    factor: Annotated[float, Meta(ge=-1e9, le=1e9)] | None = None
+
+
 class Simulation(Section, frozen=True, kw_only=True):
     site_column: Name | None = None
     sites: Annotated[int, Meta(ge=1, le=100_000)] | None = None
@@ -95,6 +108,7 @@ class Simulation(Section, frozen=True, kw_only=True):
     idle_watts: Amounts | None = None
     outages: list[Outage] = []
     slowdowns: list[Slowdown] = []
+    corruption: list[Corruption] = []
 
 
 class Model(Section, frozen=True, kw_only=True):
@@ -131,7 +145,14 @@ class Federation(Section, frozen=True, kw_only=True):
     lambda_: Annotated[float, Meta(gt=0, le=1000)] = field(default=2.0, name="lambda")
     step_correction: bool = False
     buffer: Count | None = None
-    weighting: Literal["size", "uniform", "recency", "staleness"] = "size"
+    weighting: Literal["size", "uniform", "recency", "staleness", "validation", "learned"] = "size"
+    score: Score = "auto"
+    evaluators: Count | None = None
+    commit_threshold: Share = 0.01
+    commit_misses: Annotated[int, Meta(ge=0, le=100)] = 1
+    rule: Literal["mean", "median", "trimmed-mean", "multi-krum"] = "mean"
+    liars: Count | None = None
+    norm_bound: Positive | None = None
     fairness: Annotated[float, Meta(ge=0, le=10)] = 0.0
     update_bits: Literal[8, 16] | None = None
     topology: Literal["coordinator"] = "coordinator"
@@ -143,6 +164,7 @@ class Federation(Section, frozen=True, kw_only=True):
 class Security(Section, frozen=True, kw_only=True):
     aggregation: Literal["masked", "none"] = "masked"
     share_site_metrics: bool = False
+    evaluation: Literal["plain"] | None = None
 
 
 class Settings(Section, frozen=True, kw_only=True):

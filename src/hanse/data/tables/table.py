@@ -60,6 +60,17 @@ class Table:
         part.row_numbers = self.row_numbers[rows]
         return part
 
+    def with_cells(self, name: str, cells: pl.Series) -> "Table":
+        """A copy in which these rows of one column hold other cells."""
+        changed, index = copy(self), self._place(name)
+        if not isinstance(self._rows, slice):
+            cells = cells.clear(len(self._cells[index])).scatter(
+                np.sort(self._rows), cells.gather(np.argsort(self._rows))
+            )
+        changed._cells = [*self._cells[:index], cells, *self._cells[index + 1 :]]
+        changed._parsed = {key: parsed for key, parsed in self._parsed.items() if key[0] != index}
+        return changed
+
     def column(self, name: str, missing: Sequence[Value] = ()) -> Column:
         """`missing` holds marks for missing values beyond the usual ones."""
         index = self._place(name)

@@ -13,9 +13,11 @@ from hanse.errors import HanseError, InputError
 from hanse.federation.evaluation import evaluate, why_withheld
 from hanse.federation.gradient.apart import Apart
 from hanse.federation.gradient.learner import CheckModel, GradientLearner
+from hanse.federation.gradient.merit import Merit, merit_for, weighs_by_merit
 from hanse.federation.gradient.progress import Best, Progress
 from hanse.federation.gradient.together import Together
 from hanse.federation.gradient.updates import coarse_arrays
+from hanse.federation.gradient.validation import Validation
 from hanse.federation.method import AfterRound, Fit
 from hanse.federation.requests import Program, RoundDone
 from hanse.federation.sites import MissingSiteError, Sites
@@ -59,21 +61,22 @@ class Averaging:
         if training.patience and (reason := why_withheld(sites, "validation")):
             raise InputError(f"'training.patience' needs validation rows. {reason}")
         yield from sites.tell(CheckModel(network.signature))
-        progress, schedule = sites.begin_rounds(self._start()), self._schedule()
+        merit = yield from merit_for(sites, self.settings, network.schema.target, network.trainable)
+        progress, schedule = sites.begin_rounds(self._start()), self._schedule(merit.validation)
         if not self._is_last(progress):
             progress = yield from schedule.begin(sites, progress)
 
         good = progress
         try:
             while True:
-                progress = good = yield from self._scored(sites, progress, after_round)
+                progress = good = yield from self._scored(sites, progress, merit, after_round)
                 if self._is_last(progress):
-                    return self._result(progress, None)
+                    return self._result(progress, merit.notes(progress), None)
                 progress = yield from schedule.round(sites, progress)
         except NotFiniteError as error:
-            return self._result(good, _diverged(error, good.round + 1))
+            return self._result(good, [], _diverged(error, good.round + 1))
 
-    def _scored(self, sites: Sites, progress: Progress, after_round: AfterRound) -> Program[Progress]:
+    def _scored(self, sites: Sites, progress: Progress, merit: Merit, after_round: AfterRound) -> Program[Progress]:
         training = self.settings.training
         if not progress.round or progress.is_mid_round:
             return progress
@@ -87,8 +90,9 @@ class Averaging:
         )
         is_due = self._is_last(progress) or progress.round % every == 0
         weights = progress.server.weights if is_due and not progress.missing else None
-        yield from after_round(RoundDone(progress.round, training.rounds, {}, progress.missing), weights)
-        return progress
+        shares = progress.shares if weighs_by_merit(self.settings) else {}
+        yield from after_round(RoundDone(progress.round, training.rounds, {}, progress.missing, shares), weights)
+        return (yield from merit.after_round(sites, progress))
 
     def _start(self) -> Progress:
         network = self.trainer.network
@@ -96,12 +100,12 @@ class Averaging:
         control = {name: np.zeros_like(start[name]) for name in network.trainable if self.recipe.corrects_drift}
         return Progress(ServerState(start), control or None)
 
-    def _schedule(self) -> Schedule:
+    def _schedule(self, validation: Validation | None) -> Schedule:
         network, federation = self.trainer.network, self.settings.federation
         coarse = coarse_arrays(network, self.settings)
         if federation.schedule == "async":
-            return Apart(self.settings, self.recipe, coarse)
-        return Together(self.settings, self.recipe, self.server, network.trainable, coarse)
+            return Apart(self.settings, self.recipe, coarse, validation)
+        return Together(self.settings, self.recipe, self.server, network.trainable, coarse, validation)
 
     def _validated(self, sites: Sites, progress: Progress) -> Program[Progress]:
         weights, target = progress.server.weights, self.trainer.network.schema.target
@@ -121,19 +125,32 @@ class Averaging:
         idle_rounds = progress.round - best.round - progress.unvalidated if best else 0
         return progress.round >= training.rounds or idle_rounds >= (training.patience or math.inf)
 
-    def _result(self, progress: Progress, failure: HanseError | None) -> Fit:
+    def _result(self, progress: Progress, notes: list[str], failure: HanseError | None) -> Fit:
         weights = progress.server.weights
-        notes = [
+        notes = notes + [
             f"Site {name} was left out of {rounds} round{'s' * (rounds > 1)}. {why}"
             for name, (rounds, why) in progress.missed.items()
         ]
+        if progress.shrunk:
+            notes.append(
+                f"{progress.shrunk:,} of the sites' changes were beyond 'federation.norm_bound', and were shrunk to it."
+            )
         if progress.best is not None:
             weights = progress.best.weights
             notes.append(f"The model is that of round {progress.best.round}, whose validation loss was lowest.")
         coefficients = None
         if self.settings.model.name == "linear":
             coefficients = in_data_units(self.trainer.network.schema, as_coefficients(weights))
-        return Fit(weights, progress.shares, self.recipe.l2, progress.round, coefficients, notes, failure)
+        return Fit(
+            weights,
+            progress.shares,
+            self.recipe.l2,
+            progress.round,
+            coefficients,
+            notes,
+            failure,
+            progress.trust.suspects,
+        )
 
 
 def _diverged(error: NotFiniteError, number: int) -> HanseError:

@@ -22,7 +22,7 @@ class GradientLearner:
         """`scorer` is the trainer's network, unless the site must score while it trains."""
         self.trainer, self.recipe, self.rate_unit = trainer, recipe, recipe.rate_unit(rows.inputs)
         self.model_bytes = sum(tensor.nbytes for tensor in trainer.network.travelling().values())
-        self._scorer = scorer
+        self.scorer = scorer
         self._last_scored: tuple[Rows, bytes, Floats] | None = None
 
     def rate_in(self, round_number: int) -> float:
@@ -40,11 +40,11 @@ class GradientLearner:
         return last[2].copy()
 
     def _compute_outputs(self, weights: Named, rows: Rows) -> Floats:
-        self._scorer.load(weights)
-        return self._scorer.outputs(rows.inputs)
+        self.scorer.load(weights)
+        return self.scorer.outputs(rows.inputs)
 
     def check_weights(self, weights: Named) -> None:
-        shapes = {name: tuple(tensor.shape) for name, tensor in self._scorer.travelling().items()}
+        shapes = {name: tuple(tensor.shape) for name, tensor in self.scorer.travelling().items()}
         if shapes != {name: weight.shape for name, weight in weights.items()}:
             raise ProtocolError("The weights do not belong to the approved study's model.")
 

@@ -1,11 +1,13 @@
 """All that the coordinator carries from one round to the next."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from hanse.arrays import Named
+from hanse.learning.gradient.job import Work
 from hanse.learning.gradient.mixing import Mixing
 from hanse.learning.gradient.server import ServerState
+from hanse.learning.weighting.trust import Trust
 
 
 class Best(Struct, frozen=True):
@@ -27,6 +29,18 @@ class Underway(Struct):
     last_counted: dict[str, int] = {}  # The commit.
     due: set[str] = set()  # The sites that have not been in this round yet.
     faults: dict[str, str] = {}  # In this round, by site.
+    # Under validation weighting, by site:
+    scored: set[str] = set()  # Its finished job has been scored.
+    most_epochs: dict[str, int] = {}  # In its job.
+    cycles: dict[str, list[tuple[int, int]]] = {}  # The epochs and staleness of its first jobs, and of its last.
+
+
+class Scored(Struct, frozen=True):
+    """A round whose models are scored, and yet to be mixed."""
+
+    scores: dict[str, float]
+    missing: dict[str, str]
+    work: dict[str, Work]
 
 
 class Progress(Struct, frozen=True):
@@ -42,7 +56,13 @@ class Progress(Struct, frozen=True):
     unvalidated: int = 0  # Rounds since the best.
     underway: Underway | None = None
     is_mid_round: bool = False
+    scored: Scored | None = None
+    control_weights: dict[str, float] = {}  # Each site's weight in the control.
+    shrunk: int = 0  # Changes that were beyond the norm bound.
+    trust: Trust = field(default_factory=Trust)
 
     def after_round(self, missing: dict[str, str], **changes: object) -> "Progress":
         missed = self.missed | {name: (self.missed.get(name, (0, ""))[0] + 1, why) for name, why in missing.items()}
-        return replace(self, round=self.round + 1, missing=missing, missed=missed, is_mid_round=False, **changes)
+        return replace(
+            self, round=self.round + 1, missing=missing, missed=missed, is_mid_round=False, scored=None, **changes
+        )

@@ -11,6 +11,15 @@ from hanse.learning.gradient.recipe import Recipe
 
 
 @dataclass(frozen=True)
+class Stopping:
+    """Validation weighting's commit rule."""
+
+    rows: Rows
+    threshold: float
+    misses: int
+
+
+@dataclass(frozen=True)
 class Job:
     rows: Rows
     weights: Named
@@ -20,6 +29,7 @@ class Job:
     steps: int
     correction: Named | None = None  # Added to every gradient: SCAFFOLD's c - c_i.
     measures_loss: bool = False
+    stopping: Stopping | None = None  # With it, `steps` are the most.
 
 
 class Work(Struct, frozen=True):

@@ -26,7 +26,7 @@ def finite_part(weights: Array) -> Array:
 
 class Mixing(Struct):
     weighting: str
-    sizes: dict[str, float]  # Shares of the rows, or equal ones.
+    sizes: dict[str, float]  # Shares of the rows, equal ones, or what the sites have earned.
     steps: dict[str, int]  # In each of a site's jobs.
     updates: int = 0
     batches: int = 0
@@ -66,6 +66,10 @@ class Mixing(Struct):
         """How much each would count in their sum, which also takes its last term out of the cache."""
         taken_out = {name: self.last[name][2] for name in members if self.uses_cache and name in self.last}
         return {name: max(weight, taken_out.get(name, 0.0)) for name, weight in self.weights(members).items()}
+
+    def staleness(self, name: str) -> int:
+        """The batches that others have sent since the site's last update."""
+        return self.batches - (self.last[name][1] + self.steps[name] if name in self.last else 0)
 
     def mix(self, model: Named, weights: dict[str, float], total: Named, bases: Mapping[str, Named]) -> Named:
         """The next model, from the sum of the members' updates. `bases` are the models that they began from."""

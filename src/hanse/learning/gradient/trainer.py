@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from hanse.arrays import Array, Named
+from hanse.data.rows import Rows
 from hanse.data.tensors import for_training
 from hanse.errors import HanseError
 from hanse.learning.gradient.job import Job, Trained, Work
 from hanse.learning.gradient.losses import least_losses, loss_for
 from hanse.learning.gradient.schedule import NO_ROW, schedule
 from hanse.learning.gradient.update import LocalUpdate
+from hanse.learning.weighting.commit_rule import Misses
 from hanse.models.network import Network, seeded, to_wire
 from hanse.study.code import running_users_code
 
@@ -41,7 +43,8 @@ class Trainer:
         narrow = [(p, weight) for p, weight in zip(parameters, weights, strict=True) if p.dtype != weight.dtype]
         update = LocalUpdate(recipe, job.learning_rate, weights, starts, corrections)
         [batches] = schedule(recipe, [len(job.rows)], [job.steps], [job.seed])
-        warm, timed_steps = began, max(job.steps - 1, 1)
+        warm, steps, stopping, epoch = began, 0, job.stopping, recipe.steps_per_epoch(len(job.rows))
+        misses = stopping and Misses(self._mean_loss(stopping.rows), stopping.threshold, stopping.misses)
 
         with seeded(job.seed, network.device), torch.enable_grad(), running_users_code("The model failed in training"):
             for step, padded in enumerate(batches):
@@ -59,31 +62,38 @@ class Trainer:
                 update.step(gradients)
                 for parameter, weight in narrow:
                     parameter.detach().copy_(weight)
+                steps += 1
+                if stopping and misses and steps % epoch == 0 and not misses.goes_on(self._mean_loss(stopping.rows)):
+                    break
 
         ends = {**network.travelling(), **dict(zip(names, weights, strict=True))}
-        batch_seconds = max((network.time_when_done() - warm) / timed_steps, 1e-9)
+        batch_seconds = max((network.time_when_done() - warm) / max(steps - 1, 1), 1e-9)
         return Trained(
             {name: _change(job.weights[name], to_wire(end), not self._is_shared) for name, end in ends.items()},
-            {name: to_wire(total / len(batches)) for name, total in zip(names, update.gradient_sums, strict=False)},
+            {name: to_wire(total / steps) for name, total in zip(names, update.gradient_sums, strict=False)},
             start_loss,
-            Work(job.steps, time.perf_counter() - began, batch_seconds),
+            Work(steps, time.perf_counter() - began, batch_seconds),
         )
 
-    @torch.no_grad()
     def start_loss(self, job: Job) -> float | None:
-        """The mean over the training rows, counted from the least that it can be."""
         if not job.measures_loss:
             return None
-        network, rows, total = self.network, job.rows, 0.0
-        network.load(job.weights)
+        self.network.load(job.weights)
+        return self._mean_loss(job.rows)
+
+    @torch.no_grad()
+    def _mean_loss(self, rows: Rows) -> float:
+        """Counted from the least that it can be."""
+        network, total, was_training = self.network, 0.0, self.network.module.training
         network.module.eval()
-        with network.precision(), running_users_code("The model failed on the training rows"):
+        with network.precision(), running_users_code("The model failed on a site's rows"):
             for start in range(0, len(rows), network.scoring_batch_size):
                 batch = slice(start, start + network.scoring_batch_size)
                 targets = network.as_tensor(rows.targets[batch])
                 losses = self.losses(network.module(network.as_input(rows.inputs[batch])), targets)
                 least = least_losses(network.schema.target, targets) if self.own_loss is None else 0.0
                 total += float((losses - least).mean()) * len(targets)
+        network.module.train(was_training)
         return total / len(rows)
 
     def losses(self, raw: Any, targets: Tensor) -> Tensor:

@@ -1,25 +1,23 @@
 """The sites' public keys as one site has accepted them, and what it can do with them."""
 
 import hashlib
-import os
 from collections.abc import Mapping
 from functools import lru_cache
 
 import msgspec
 from cryptography import x509
-from cryptography.exceptions import InvalidSignature, InvalidTag
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from hanse.errors import ProtocolError
+from hanse.federation.post import SealedLetters
 from hanse.names import in_groups
 from hanse.network.identity import certificates
 from hanse.network.identity.certificates import PrivateKey
 
 SIGNATURE = ec.ECDSA(hashes.SHA256())
-_NONCE_BYTES = 12
 
 
 def key_digests(certificates_by_site: Mapping[str, bytes]) -> dict[str, str]:
@@ -34,7 +32,7 @@ def roster_fingerprint(digests: Mapping[str, str]) -> str:
     return in_groups(hashlib.sha256(msgspec.json.encode(digests, order="sorted")).hexdigest()[:32])
 
 
-class Correspondence:
+class Correspondence(SealedLetters):
     """Signs and seals what one site sends to others through the coordinator. All of it is bound to one run."""
 
     def __init__(self, site: str, key: PrivateKey, run: str, study_fingerprint: str) -> None:
@@ -52,23 +50,13 @@ class Correspondence:
             raise ProtocolError(f"Site {site} has not signed its masking key for this run and study.") from error
         return offer
 
-    def seal(self, recipient: str, letter: bytes) -> bytes:
-        nonce = os.urandom(_NONCE_BYTES)
-        return nonce + self._cipher(self._site, recipient).encrypt(nonce, letter, None)
-
-    def unseal(self, sender: str, sealed: bytes) -> bytes:
-        try:
-            return self._cipher(sender, self._site).decrypt(sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:], None)
-        except (InvalidTag, ValueError) as error:
-            raise ProtocolError(f"A letter from site {sender} was altered, or was not sealed with its key.") from error
-
     def _statement(self, site: str, offer: bytes) -> bytes:
         return msgspec.msgpack.encode(["hanse offer", self._run, self._study, site, offer])
 
-    def _cipher(self, sender: str, recipient: str) -> AESGCM:
+    def _key_for(self, sender: str, recipient: str) -> bytes:
         secret = self._key.exchange(ec.ECDH(), self.keys[recipient if sender == self._site else sender])
         purpose = msgspec.msgpack.encode(["hanse letter", self._run, sender, recipient])
-        return AESGCM(HKDF(hashes.SHA256(), length=32, salt=None, info=purpose).derive(secret))
+        return HKDF(hashes.SHA256(), length=32, salt=None, info=purpose).derive(secret)
 
 
 @lru_cache(maxsize=4096)

@@ -19,6 +19,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     allow_unmasked: bool = True
     allow_code: bool = True
     allow_sharing_metrics: bool = True
+    allow_showing_model: bool = True
     fewest_sites: Annotated[int, Meta(ge=1)] = 1
     never_use: list[str] = []
 
@@ -29,6 +30,8 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
             "its sums are not masked": not (self.allow_unmasked or plan.scheme.hides_single_sites),
             "it runs its own code": not self.allow_code and bool(plan.study.code),
             "it shares each site's metrics": not self.allow_sharing_metrics and settings.security.share_site_metrics,
+            "it shows this site's model to other sites": not self.allow_showing_model
+            and settings.security.evaluation == "plain",
             f"its sums cover {smallest_sum} sites, not {self.fewest_sites}": smallest_sum < self.fewest_sites,
         }
         if found := [breach for breach, applies in breaches.items() if applies]:

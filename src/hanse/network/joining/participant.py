@@ -13,6 +13,8 @@ from msgspec.structs import replace
 
 from hanse.errors import HanseError, ProtocolError
 from hanse.federation.gradient.commit import Commit, TrainAlone
+from hanse.federation.gradient.showing import Shown
+from hanse.federation.gradient.train import Train
 from hanse.federation.messages import ForgottenError, Message, Question, SumRequest, Unlock
 from hanse.federation.site import Site
 from hanse.files import StorageError
@@ -155,7 +157,7 @@ class Participant:
         """Or the error that the coordinator is to hear of."""
         try:
             self._catch_up(standing)
-            self.mailbox.most_bytes = MOST_COMMAND_BYTES + 4 * self.site.holdings.model_bytes
+            self.mailbox.most_bytes = MOST_COMMAND_BYTES + self._most_models() * self.site.holdings.model_bytes
             match message:
                 case Greet():
                     return {other: self.correspondence.seal(other, self._letter()) for other in self._others()}
@@ -170,6 +172,9 @@ class Participant:
             return error
         except Exception as error:  # Such as arrays whose shapes do not go together.
             return ProtocolError("The site could not work out its answer.", evidence=repr(error))
+
+    def _most_models(self) -> int:
+        return 4 + len(self.sites) * (self.plan.settings.federation.weighting == "validation")
 
     def _others(self) -> list[str]:
         return [site for site in self.sites if site != self.identity.site]
@@ -186,14 +191,17 @@ class Participant:
         what = PURPOSES[type(message)]
         if isinstance(message, Greet):
             return Entry(what=what, readable_by="each letter's recipient", content=self._letter().decode())
+        if isinstance(outcome, Shown):
+            readers = f"the sites {', '.join(outcome.parcel.keys)}" if outcome.parcel else "the coordinator"
+            return Entry(what=what, readable_by=readers, content=msgspec.to_builtins(outcome.work))
         if not isinstance(message, Question):
             content = None if isinstance(message, Unlock) else msgspec.to_builtins(outcome)
             return Entry(what=what, readable_by="the coordinator", content=content)
         if isinstance(message, Commit):
             what = f"{what}, commit {message.number}"
-        elif number := message.training_round():
-            what = f"{what}, round {number}"
-            self.operator.progress(f"Trained round {number} of {self.plan.settings.training.rounds}")
+        elif isinstance(message, Train):
+            what = f"{what}, round {message.round}"
+            self.operator.progress(f"Trained round {message.round} of {self.plan.settings.training.rounds}")
         shapes = {name: field.shape for name, field in message.fields().items()}
         brief = shapes if len(shapes) <= 20 else {"arrays": len(shapes)}
         self._question = Entry(what=what, content=brief)

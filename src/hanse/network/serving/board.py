@@ -10,7 +10,7 @@ from typing import Any
 from hanse.errors import listed
 from hanse.federation.messages import Message
 from hanse.federation.requests import Await, Done
-from hanse.network.protocol import LONGEST_POLL_SECONDS, Command, Lane, Version
+from hanse.network.protocol import LONGEST_POLL_SECONDS, MOST_REPLY_BYTES, Command, Lane, Version
 from hanse.network.wire import Frame
 from hanse.secure.interface import Collector
 
@@ -53,6 +53,7 @@ class Board:
         self.jobs: dict[str, Posting] = {}  # Until their sites reply.
         self.on_reply: Callable[[str, Posting, Any], None] = lambda *_: None
         self._done: dict[str, Any] = {}
+        self.most_reply_bytes = MOST_REPLY_BYTES
         self._began = time.monotonic()
         self._serial, self._is_closed = first_serial, False
         self._changed = asyncio.Event()
@@ -134,6 +135,8 @@ class Board:
         self, message: Message, standing: Version, sites: Sequence[str], collector: Collector | None
     ) -> Posting:
         self._serial += 1
+        # It never falls, since a late reply with a model must be told that it is late, not that it is too large.
+        self.most_reply_bytes = max(self.most_reply_bytes, MOST_REPLY_BYTES + message.large_reply_bytes())
         command = Command(self.run, self._serial, standing, message)
         return Posting(command, Frame(command), sites, collector)
 

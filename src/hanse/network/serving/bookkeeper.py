@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from hanse.federation.costs import Accounts, Purpose
+from hanse.federation.gradient.showing import Shown
 from hanse.federation.messages import Ready
 from hanse.federation.requests import ToSites
 from hanse.learning.gradient.job import Work
@@ -50,7 +51,10 @@ class Bookkeeper:
     def _note(self, site: str, posting: Posting, reply: Any) -> None:
         collector = posting.collector
         work = reply.work if isinstance(reply, Ready) else reply if isinstance(reply, Work) else None
-        size = sum(collector.sizes) if collector is not None and reply is None else 0  # Other replies are tiny.
+        size = sum(collector.sizes) if collector is not None and reply is None else 0  # Most other replies are tiny.
+        if isinstance(reply, Shown):
+            asked = posting.command.message
+            size, work = asked.large_reply_bytes(), reply.work if asked.steps_by_site() else None
         is_to_job = posting is not self._board.posting
         self._replies.append(_Reply(site, time.monotonic(), is_to_job, posting.frame.size, size, work))
 

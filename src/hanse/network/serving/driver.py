@@ -164,7 +164,7 @@ class Driver:
         if not isinstance(request, RoundDone):
             return self._checkpoint.store(request)
         self.planned_rounds = request.rounds
-        done = Round(request.number, seconds, request.scores, request.missing, accounts.total())
+        done = Round(request.number, seconds, request.scores, request.missing, accounts.total(), request.shares)
         earlier = self.rounds.get(done.number)
         if earlier is None or (done.scores and not earlier.scores):
             self._checkpoint.add_round(done)

@@ -17,7 +17,6 @@ from hanse.network import wire
 from hanse.network.identity.authority import Authority, NotAdmittedError
 from hanse.network.protocol import (
     LONGEST_POLL_SECONDS,
-    MOST_REPLY_BYTES,
     Announcement,
     Failure,
     Finish,
@@ -139,8 +138,10 @@ class Routes:
 
     async def _reply(self, request: web.BaseRequest, site: str) -> web.StreamResponse:
         stamp = self._stamp(request, site)
-        if request.content_length is None or request.content_length > MOST_REPLY_BYTES:
-            raise _RefusalError(413, f"A reply must give its length, of at most {MOST_REPLY_BYTES:,} bytes.")
+        if request.content_length is None or request.content_length > self._board.most_reply_bytes:
+            raise _RefusalError(
+                413, f"A reply must give its length, of at most {self._board.most_reply_bytes:,} bytes."
+            )
         body = await request.content.readexactly(request.content_length)
         posting = self._open_posting(stamp)
         try:

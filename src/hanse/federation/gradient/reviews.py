@@ -1,0 +1,197 @@
+"""A site's side of learned weighting, and of the search for evidence against it."""
+
+import math
+
+import numpy as np
+
+from hanse.arrays import Floats, Named
+from hanse.data.cohort import RowCounts
+from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Target
+from hanse.errors import ProtocolError
+from hanse.federation.gradient.learner import GradientLearner
+from hanse.federation.gradient.updates import Form, update_fields
+from hanse.federation.holdings import Holdings
+from hanse.federation.messages import Notice, Question
+from hanse.federation.sites import Sites
+from hanse.learning.weighting import evidence
+from hanse.learning.weighting.trust import GROSS, Alignment, verdict_round
+from hanse.models.tasks.classification import Classification
+from hanse.secure.encoding import Field, Fields, Kind, NotFiniteError
+from hanse.seeds import generator
+from hanse.study.settings import Settings
+
+GRADIENT = "validation gradient of "
+FEWEST_ROWS_SAMPLED, SHARE_SAMPLED = 512, 0.1
+MARGIN_FOR_FEW_ROWS, MARGIN_FOR_SKEW = 1.5, 0.6
+
+
+def releases_validation_rows(settings: Settings) -> bool:
+    """Once the weights are learned, the validation rows join the training rows, so that none is wasted."""
+    return settings.federation.weighting == "learned"
+
+
+def trains_on_validation_rows(settings: Settings, round_number: int) -> bool:
+    return releases_validation_rows(settings) and round_number > verdict_round(settings.training.rounds)
+
+
+def rows_to_train(settings: Settings, counts: RowCounts) -> int:
+    """They set a site's weight and its steps, from the first round on."""
+    return counts.train + counts.validation * releases_validation_rows(settings)
+
+
+def training_rows(sites: Sites, settings: Settings) -> dict[str, int]:
+    return {name: rows_to_train(settings, sites.counts[name]) for name in sites.rows("train")}
+
+
+def _check_approved(site: Holdings, *weightings: str) -> None:
+    if site.settings.federation.weighting not in weightings:
+        raise ProtocolError("The approved study does not weigh sites in this way.")
+
+
+def _outputs(site: Holdings, weights: Named) -> Floats:
+    outputs = site.prepared.learner.outputs(weights, site.prepared.rows.validation)
+    if not np.isfinite(outputs).all():
+        raise NotFiniteError("The model's outputs are not finite.")
+    return outputs
+
+
+class OfSomeSites(Question, frozen=True):
+    """The other sites send zeros."""
+
+    target: Target
+    counted: list[str] | None
+
+    def check(self, site: Holdings) -> None:
+        _check_approved(site, "learned", "validation")
+        if self.target != site.prepared.schema.target or len(set(self.counted or range(FEWEST_SITES))) < FEWEST_SITES:
+            raise ProtocolError(f"A yardstick is for the agreed target, and over at least {FEWEST_SITES} sites.")
+
+    def answer(self, site: Holdings) -> Named:
+        if len(site.prepared.rows.validation) and (self.counted is None or site.name in self.counted):
+            return self.part(site)
+        return {name: np.zeros(field.shape) for name, field in self.fields().items()}
+
+    def part(self, site: Holdings) -> Named:
+        raise NotImplementedError
+
+
+class ValidationPeople(OfSomeSites, frozen=True):
+    """In each class, or with an event, or in all. Each site counts up to five."""
+
+    def fields(self) -> Fields:
+        return {"people": Field(Kind.COUNT, (len(self.target.classes) or 1,))}
+
+    def part(self, site: Holdings) -> Named:
+        rows = site.prepared.rows.validation
+        groups = rows.targets if self.target.classes else np.zeros(len(rows), np.int64)
+        groups = np.where(rows.targets[:, 1] > 0, 0, -1) if self.target.task == "survival" else groups
+        return {"people": np.minimum(rows.subjects.count_by(groups, len(self.target.classes) or 1), FEWEST_SUBJECTS)}
+
+
+class ClassRows(OfSomeSites, frozen=True):
+    """Of the training rows."""
+
+    def fields(self) -> Fields:
+        return {"rows": Field(Kind.COUNT, (len(self.target.classes),))}
+
+    def answer(self, site: Holdings) -> Named:
+        return {"rows": np.bincount(site.prepared.rows.train.targets, minlength=len(self.target.classes))}
+
+
+class Yardstick(OfSomeSites, frozen=True):
+    weights: Named
+    classes: list[int]
+
+    def fields(self) -> Fields:
+        return {name: Field(Kind.SCALED, shape, 1024.0) for name, shape in evidence.total_shapes(self.target).items()}
+
+    def part(self, site: Holdings) -> Named:
+        return evidence.totals(self.target, self.classes, _outputs(site, self.weights), site.prepared.rows.validation)
+
+
+class ScoreScales(OfSomeSites, frozen=True):
+    """Each class's summed probability in its own rows, or the summed logarithm of the errors."""
+
+    weights: Named
+    classes: list[int]
+
+    def fields(self) -> Fields:
+        return {"totals": Field(Kind.EXACT, (len(self.classes) or 1,))}
+
+    def part(self, site: Holdings) -> Named:
+        rows, outputs = site.prepared.rows.validation, _outputs(site, self.weights)
+        if not self.classes:
+            return {"totals": evidence.log_errors(self.target, outputs, rows).sum(keepdims=True)}
+        logs = Classification(self.target).log_probabilities(outputs)[np.arange(len(rows)), rows.targets]
+        return {"totals": np.bincount(rows.targets, np.exp(logs), len(self.target.classes))[self.classes]}
+
+
+class ValidationGradient(OfSomeSites, frozen=True):
+    weights: Named
+    forms: dict[str, Form]  # Of the trainable weights.
+    scales: Floats
+
+    def check(self, site: Holdings) -> None:
+        _check_approved(site, "learned")
+        site.learner(GradientLearner).check_weights(self.weights)
+        super().check(site)
+
+    def fields(self) -> Fields:
+        return update_fields(GRADIENT, self.forms, {}, 1.0)
+
+    def part(self, site: Holdings) -> Named:
+        from hanse.learning.gradient.alignment import score_gradient
+
+        scorer, rows = site.learner(GradientLearner).scorer, site.prepared.rows.validation
+        return {GRADIENT + name: own for name, own in score_gradient(scorer, self.weights, rows, self.scales).items()}
+
+
+class Align(Notice[Alignment | None], frozen=True):
+    """How the way that the site's training rows pull lines up with the pooled validation gradient."""
+
+    round: int
+    weights: Named
+    gradient: Named
+    class_shares: list[float]
+
+    def apply(self, site: Holdings) -> Alignment | None:
+        from hanse.learning.gradient.alignment import descent
+
+        _check_approved(site, "learned")
+        learner, rows = site.learner(GradientLearner), site.prepared.rows.train
+        learner.check_weights(self.weights)
+        if rows.subjects.total < FEWEST_SUBJECTS:
+            return None
+        count = min(max(FEWEST_ROWS_SAMPLED, round(SHARE_SAMPLED * len(rows))), len(rows))
+        chosen = generator(site.settings.seed, "review", site.name, self.round).permutation(len(rows))[:count]
+        own = descent(learner.trainer, learner.scorer, self.weights, rows, chosen)
+        ours, theirs = (
+            np.concatenate([arrays[n].ravel() for n in own], dtype=np.float64) for arrays in (own, self.gradient)
+        )
+        lengths = float(np.linalg.norm(ours) * np.linalg.norm(theirs))
+        if not 0 < lengths < math.inf:
+            return None
+        margin = MARGIN_FOR_FEW_ROWS / math.sqrt(count)
+        if self.class_shares:
+            shares = np.bincount(rows.targets, minlength=len(self.class_shares)) / len(rows)
+            margin += MARGIN_FOR_SKEW * float(np.abs(shares - self.class_shares).sum()) / 2
+        # Rounded, since finer figures would say more about the rows and nothing more about the site.
+        return Alignment(round(float(ours @ theirs) / lengths, 2), round(margin, 2))
+
+
+class Examine(Notice[evidence.Evidence | None], frozen=True):
+    """A site that is not doubted reports only what is gross."""
+
+    weights: Named
+    classes: list[int]
+    usual: Named
+    doubted: list[str]
+
+    def apply(self, site: Holdings) -> evidence.Evidence | None:
+        _check_approved(site, "learned", "validation")
+        prepared = site.prepared
+        outputs = prepared.learner.outputs(self.weights, prepared.rows.validation)
+        if not np.isfinite(outputs).all():
+            return None
+        found = evidence.strongest(prepared.schema.target, self.classes, outputs, prepared.rows.validation, self.usual)
+        return found if found and (site.name in self.doubted or found.severity >= GROSS) else None
