@@ -4,9 +4,10 @@ from functools import partial
 
 from hanse.data.schema import Schema
 from hanse.federation.gradient.averaging import Averaging
-from hanse.learning.gradient.recipe import Rate, Recipe
+from hanse.learning.gradient.recipe import FEWEST_DEFAULT_STEPS, Rate, Recipe
 from hanse.learning.gradient.server import ServerOptimizer
 from hanse.learning.gradient.trainer import Trainer
+from hanse.learning.weighting.trust import verdict_round
 from hanse.models.network import Network, device_for
 from hanse.study.code import Code
 from hanse.study.settings import Settings
@@ -45,9 +46,18 @@ def _recipe(settings: Settings, algorithm: str, schema: Schema) -> Recipe:
     # SCAFFOLD's limit does not depend on the sites' rates, so each can take the largest that is stable for it.
     curvature = _loss_curvature(schema) if model.name == "linear" and model.loss is None else None
     is_self_tuned = algorithm == "scaffold" and curvature is not None and is_untuned and training.optimizer == "auto"
+    learning_rate, fewest_steps = (
+        _rate(training.learning_rate, 0.5 if is_self_tuned else rate, settings),
+        FEWEST_DEFAULT_STEPS,
+    )
+    if settings.federation.weighting == "learned" and model.name == "linear" and learning_rate.falls_over:
+        # It may start again at the verdict, and must then stand in for an exact fit in the rounds that are left.
+        held = verdict_round(training.rounds)
+        learning_rate, fewest_steps = Rate(learning_rate.start, max(training.rounds - held, 1), held), 5 * fewest_steps
     return Recipe(
         optimizer="adam" if uses_adam and not is_self_tuned else "sgd",
-        learning_rate=_rate(training.learning_rate, 0.5 if is_self_tuned else rate, settings),
+        learning_rate=learning_rate,
+        fewest_steps=fewest_steps,
         momentum=momentum,
         batch_size=training.batch_size,
         local_epochs=training.local_epochs,

@@ -1,12 +1,15 @@
 """Weights that depend on how well each site does: what they need before the rounds, and between them."""
 
+import math
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median
 
+import numpy as np
 from msgspec.structs import replace
 
+from hanse.arrays import Named
 from hanse.data.schema import Target
 from hanse.federation.gradient.learned import Reviewer, check_validation_rows
 from hanse.federation.gradient.progress import Progress
@@ -14,6 +17,8 @@ from hanse.federation.gradient.reviews import ClassRows
 from hanse.federation.gradient.validation import Validation, score_for
 from hanse.federation.requests import Program
 from hanse.federation.sites import MissingSiteError, Sites
+from hanse.learning.gradient.server import ServerState
+from hanse.learning.weighting.evidence import mean_target
 from hanse.learning.weighting.trust import Trust, is_review_round, verdict_round
 from hanse.study.settings import Settings
 
@@ -28,6 +33,7 @@ class Merit:
     rounds: int
     reviewer: Reviewer | None = None
     validation: Validation | None = None
+    starts_again: bool = False  # A linear model unlearns far more slowly than it learns.
 
     def after_round(self, sites: Sites, progress: Progress) -> Program[Progress]:
         """A review needs every site. One that cannot be held is passed over, and the verdict is tried again."""
@@ -38,12 +44,14 @@ class Merit:
             if self.validation is None and is_review_round(number, self.rounds):
                 trust = yield from self.reviewer.review(sites, trust, weights, number)
             if self.validation is None and number >= verdict_round(self.rounds):
-                trust = yield from self.reviewer.verdict(sites, trust, weights)
+                trust, usual = yield from self.reviewer.verdict(sites, trust, weights)
+                if trust.suspects and self.starts_again and number == verdict_round(self.rounds) < self.rounds:
+                    progress = _from_scratch(progress, self.reviewer.target, usual)
             if self.validation is not None and number == self.rounds:
                 # Scores set the weights here, so the verdict only names sites.
                 middle = median(progress.shares.values())
                 low = [name for name in sites.names if progress.shares.get(name, middle) < 0.9 * middle]
-                verdict = yield from self.reviewer.verdict(sites, Trust.doubting(low), weights)
+                verdict, _ = yield from self.reviewer.verdict(sites, Trust.doubting(low), weights)
                 trust = Trust(suspects=verdict.suspects, is_settled=True)
         return replace(progress, trust=trust)
 
@@ -51,6 +59,17 @@ class Merit:
         if self.reviewer is None or progress.trust.is_settled:
             return []
         return ["The sites could not be examined for wrong labels, since that takes all of them at once."]
+
+
+def _from_scratch(progress: Progress, target: Target, usual: Named) -> Progress:
+    """The pooled mean, which the target is centred on, may be a suspect's doing."""
+    weights = {name: np.zeros_like(own) for name, own in progress.server.weights.items()}
+    if target.task == "regression":
+        weights["bias"] += (mean_target(target, usual) - target.center) / target.scale
+    elif target.task == "count":
+        weights["bias"] += math.log(max(mean_target(target, usual), 1e-3))
+    control = progress.control and {name: np.zeros_like(own) for name, own in progress.control.items()}
+    return replace(progress, server=ServerState(weights), control=control, control_weights={}, last_counted={})
 
 
 def merit_for(sites: Sites, settings: Settings, target: Target, trainable: Collection[str]) -> Program[Merit]:
@@ -63,4 +82,5 @@ def merit_for(sites: Sites, settings: Settings, target: Target, trainable: Colle
             rounds, Reviewer(target, classes, [], trainable), Validation(settings, score_for(settings, target), classes)
         )
     rows = (yield from sites.sum(ClassRows(target, None)))["rows"] if classes else None
-    return Merit(rounds, Reviewer(target, classes, [] if rows is None else (rows / rows.sum()).tolist(), trainable))
+    reviewer = Reviewer(target, classes, [] if rows is None else (rows / rows.sum()).tolist(), trainable)
+    return Merit(rounds, reviewer, None, settings.model.name == "linear" and settings.federation.schedule != "async")

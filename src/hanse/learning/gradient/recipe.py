@@ -16,11 +16,12 @@ FEWEST_DEFAULT_STEPS = 20
 class Rate(Struct, frozen=True):
     start: float
     falls_over: int | None = None  # Rounds, along half a cosine. None keeps it constant.
+    held_for: int = 0  # Rounds before it begins to fall.
 
     def in_round(self, number: int) -> float:
         if self.falls_over is None:
             return self.start
-        return self.start * (1 + math.cos(math.pi * (number - 1) / self.falls_over)) / 2
+        return self.start * (1 + math.cos(math.pi * max(number - 1 - self.held_for, 0) / self.falls_over)) / 2
 
 
 class Recipe(Struct, frozen=True, kw_only=True):
@@ -30,6 +31,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
     batch_size: int = 32
     local_epochs: int | None = None
     local_steps: int | None = None
+    fewest_steps: int = FEWEST_DEFAULT_STEPS  # If neither is given.
     l2: float = 0.0
     proximal: float = 0.0  # FedProx's mu.
     corrects_drift: bool = False  # SCAFFOLD.
@@ -50,7 +52,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
         if self.local_steps is not None:
             return self.local_steps
         per_epoch = self.steps_per_epoch(rows)
-        return per_epoch * self.local_epochs if self.local_epochs else max(per_epoch, FEWEST_DEFAULT_STEPS)
+        return per_epoch * self.local_epochs if self.local_epochs else max(per_epoch, self.fewest_steps)
 
     def reach(self, steps: int, rate: float) -> float:
         """How far so many steps go along a constant gradient, in units of the rate: FedNova's norm of a_i."""

@@ -18,8 +18,9 @@ from hanse.models.tasks.regression import Count, Regression
 from hanse.models.tasks.survival import concordance_totals
 
 WEAK, CLEAR = 2.5, 4.0  # Standard errors.
-# What counts as a severity of 1: shares of the model's skill that are lost, and a ratio of errors.
-LOST_OVERALL, LOST_IN_A_PAIR, LOST_IN_ORDER, ERROR_RATIO = 0.35, 0.2, 0.6, 3.0
+# What counts as a severity of 1: shares of the model's skill that are lost, and standard deviations of the target.
+LOST_OVERALL, LOST_IN_A_PAIR, LOST_IN_ORDER = 0.35, 0.2, 0.75
+FAR_OFF, FAR_OFF_UNSEEN = 8.0, 3.0
 
 Figure = Annotated[float, Meta(ge=-1e200, le=1e200)]
 
@@ -28,10 +29,10 @@ class Evidence(Struct, frozen=True):
     """By `kind`, `own` and `usual` are:
 
     labels: the mean probability of a row's own class.  confusion: that of `classes[1]`, in rows of `classes[0]`.
-    errors: the geometric mean error.  slope: of the prediction on the target.  order: the C-index.
+    level: the mean target.  slope: of the prediction on the target.  order: the C-index.
     """
 
-    kind: Literal["labels", "confusion", "errors", "slope", "order"]
+    kind: Literal["labels", "confusion", "level", "slope", "order"]
     own: Figure
     usual: Figure
     z: Figure
@@ -43,7 +44,7 @@ class Evidence(Struct, frozen=True):
 def total_shapes(target: Target) -> dict[str, tuple[int, ...]]:
     if target.task == "classification":
         return {"rows": (len(target.classes),), "powers": (2, len(target.classes), len(target.classes))}
-    return {"pairs": (2,)} if target.task == "survival" else {"log errors": (3,), "spreads": (2,)}
+    return {"pairs": (2,)} if target.task == "survival" else {"targets": (3,), "predictions": (1,), "spreads": (2,)}
 
 
 def totals(target: Target, classes: list[int], outputs: Floats, rows: Rows) -> Named:
@@ -139,20 +140,17 @@ def _of_classes(target: Target, rows: Rows, own: Named, usual: Named) -> Iterato
 
 def _of_values(target: Target, outputs: Floats, rows: Rows, own: Named, usual: Named) -> Iterator[Evidence]:
     (count, mean, square), (usual_count, typical, typical_square) = (
-        t["log errors"] / [1, *[t["log errors"][0]] * 2] for t in (own, usual)
+        t["targets"] / [1, t["targets"][0], t["targets"][0]] for t in (own, usual)
     )
-    error = np.sqrt(max(square - mean**2, typical_square - typical**2) * (1 / count + 1 / usual_count))
-    yield Evidence(
-        "errors",
-        np.exp(mean),
-        np.exp(typical),
-        (mean - typical) / error,
-        (mean - typical) / math.log(ERROR_RATIO),
-        len(rows),
-    )
+    slope, typical_slope = (t["spreads"][0] / t["spreads"][1] for t in (own, usual))
+    shift, deviation = mean - typical, np.sqrt(typical_square - typical**2)
+    # An older cohort also looks older to the model. Ages in months do not.
+    followed = (own["predictions"][0] / count - usual["predictions"][0] / usual_count) / shift
+    allowed = FAR_OFF if followed > typical_slope * (1 - LOST_IN_ORDER) else FAR_OFF_UNSEEN
+    z = abs(shift) / np.sqrt((square - mean**2) / count + deviation**2 / usual_count)
+    yield Evidence("level", target.mean + mean, target.mean + typical, z, abs(shift) / deviation / allowed, len(rows))
 
     truth, predicted = _centred(target, outputs, rows)
-    slope, typical_slope = (t["spreads"][0] / t["spreads"][1] for t in (own, usual))
     error = (
         np.linalg.norm(truth * (predicted - slope * truth)) / (truth @ truth) * math.sqrt(len(rows) / (len(rows) - 2))
     )
