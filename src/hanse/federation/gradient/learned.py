@@ -55,8 +55,7 @@ class Reviewer:
         alignments = {name: own for name, own in replies.items() if own is not None}
         return trust.reviewed(alignments) if alignments else trust
 
-    def verdict(self, sites: Sites, trust: Trust, weights: Named) -> Program[tuple[Trust, Named]]:
-        """With the trusted sites' totals."""
+    def verdict(self, sites: Sites, trust: Trust, weights: Named) -> Program[Trust]:
         able = list(sites.rows("validation"))
         trusted = trust.most_trusted(able)
         counted = None if trusted == able or len(trusted) < FEWEST_SITES else trusted
@@ -64,8 +63,8 @@ class Reviewer:
         if classes is None:
             counted, classes = None, self.classes
         usual = yield from sites.sum(reviews.Yardstick(self.target, counted, weights, classes))
-        replies = yield from sites.tell(reviews.Examine(weights, classes, usual, trust.doubted))
-        return trust.settled({name: own for name, own in replies.items() if own is not None}), usual
+        replies = yield from sites.tell(reviews.Examine(weights, classes, usual, counted, trust.doubted))
+        return trust.settled({name: own for name, own in replies.items() if own is not None})
 
     def _scales(self, sites: Sites, weights: Named) -> Program[Floats]:
         """The score is the mean over classes of the logarithm of a class's total, whose gradient divides by it."""

@@ -9,7 +9,6 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from hanse.arrays import Named
 from hanse.data.schema import Target
 from hanse.federation.gradient.learned import Reviewer, check_validation_rows
 from hanse.federation.gradient.progress import Progress
@@ -18,7 +17,6 @@ from hanse.federation.gradient.validation import Validation, score_for
 from hanse.federation.requests import Program
 from hanse.federation.sites import MissingSiteError, Sites
 from hanse.learning.gradient.server import ServerState
-from hanse.learning.weighting.evidence import mean_target
 from hanse.learning.weighting.trust import Trust, is_review_round, verdict_round
 from hanse.study.settings import Settings
 
@@ -44,14 +42,14 @@ class Merit:
             if self.validation is None and is_review_round(number, self.rounds):
                 trust = yield from self.reviewer.review(sites, trust, weights, number)
             if self.validation is None and number >= verdict_round(self.rounds):
-                trust, usual = yield from self.reviewer.verdict(sites, trust, weights)
+                trust = yield from self.reviewer.verdict(sites, trust, weights)
                 if trust.suspects and self.starts_again and number == verdict_round(self.rounds) < self.rounds:
-                    progress = _from_scratch(progress, self.reviewer.target, usual)
+                    progress = _from_scratch(progress, self.reviewer.target, trust)
             if self.validation is not None and number == self.rounds:
                 # Scores set the weights here, so the verdict only names sites.
                 middle = median(progress.shares.values())
                 low = [name for name in sites.names if progress.shares.get(name, middle) < 0.9 * middle]
-                verdict, _ = yield from self.reviewer.verdict(sites, Trust.doubting(low), weights)
+                verdict = yield from self.reviewer.verdict(sites, Trust.doubting(low), weights)
                 trust = Trust(suspects=verdict.suspects, is_settled=True)
         return replace(progress, trust=trust)
 
@@ -61,13 +59,14 @@ class Merit:
         return ["The sites could not be examined for wrong labels, since that takes all of them at once."]
 
 
-def _from_scratch(progress: Progress, target: Target, usual: Named) -> Progress:
+def _from_scratch(progress: Progress, target: Target, trust: Trust) -> Progress:
     """The pooled mean, which the target is centred on, may be a suspect's doing."""
     weights = {name: np.zeros_like(own) for name, own in progress.server.weights.items()}
-    if target.task == "regression":
-        weights["bias"] += (mean_target(target, usual) - target.center) / target.scale
-    elif target.task == "count":
-        weights["bias"] += math.log(max(mean_target(target, usual), 1e-3))
+    if usual := [sign.usual for sign in trust.suspects.values() if sign.kind == "level"]:
+        mean = median(usual)
+        weights["bias"] += (
+            math.log(max(mean, 1e-3)) if target.task == "count" else (mean - target.center) / target.scale
+        )
     control = progress.control and {name: np.zeros_like(own) for name, own in progress.control.items()}
     return replace(progress, server=ServerState(weights), control=control, control_weights={}, last_counted={})
 

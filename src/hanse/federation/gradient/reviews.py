@@ -14,7 +14,7 @@ from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Notice, Question
 from hanse.federation.sites import Sites
 from hanse.learning.weighting import evidence
-from hanse.learning.weighting.trust import GROSS, Alignment, verdict_round
+from hanse.learning.weighting.trust import Alignment, verdict_round
 from hanse.models.tasks.classification import Classification
 from hanse.secure.encoding import Field, Fields, Kind, NotFiniteError
 from hanse.seeds import generator
@@ -180,18 +180,28 @@ class Align(Notice[Alignment | None], frozen=True):
 
 
 class Examine(Notice[evidence.Evidence | None], frozen=True):
-    """A site that is not doubted reports only what is gross."""
+    """Training rows count too: a model that has learned them by heart only makes the site look better."""
 
     weights: Named
     classes: list[int]
     usual: Named
-    doubted: list[str]
+    counted: list[str] | None  # In the yardstick.
+    doubted: list[str]  # The other sites report only what is gross.
 
     def apply(self, site: Holdings) -> evidence.Evidence | None:
         _check_approved(site, "learned", "validation")
-        prepared = site.prepared
-        outputs = prepared.learner.outputs(self.weights, prepared.rows.validation)
+        prepared, target, usual = site.prepared, site.prepared.schema.target, self.usual
+        every, held_out = prepared.with_validation_rows, prepared.rows.validation
+        outputs = prepared.learner.outputs(self.weights, every)
         if not np.isfinite(outputs).all():
             return None
-        found = evidence.strongest(prepared.schema.target, self.classes, outputs, prepared.rows.validation, self.usual)
-        return found if found and (site.name in self.doubted or found.severity >= GROSS) else None
+        held_outputs = outputs[len(every) - len(held_out) :]
+        if len(held_out) and (self.counted is None or site.name in self.counted):
+            own = evidence.totals(target, self.classes, held_outputs, held_out)
+            usual = {name: usual[name] - part for name, part in own.items()}
+        found = [
+            sign
+            for own_outputs, rows in ((outputs, every), (held_outputs, held_out))
+            for sign in evidence.signs(target, self.classes, own_outputs, rows, usual)
+        ]
+        return evidence.strongest([sign for sign in found if site.name in self.doubted or sign.is_gross])

@@ -1,6 +1,7 @@
-"""Signs that a site's labels are wrong: how the shared model fares on its validation rows, against the trusted sites'.
+"""Signs that a site's labels are wrong: how the shared model fares on its rows, against a yardstick.
 
-Every comparison is for a given target, so a site is not blamed for its mix of classes or its range of values.
+The yardstick is the totals of other sites' validation rows. Every comparison is for a given target, so a site is not
+blamed for its mix of classes or its range of values.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from hanse.arrays import Floats, Named
 from hanse.data.rows import Rows
@@ -17,12 +19,16 @@ from hanse.models.tasks.classification import Classification
 from hanse.models.tasks.regression import Count, Regression
 from hanse.models.tasks.survival import concordance_totals
 
-WEAK, CLEAR = 2.5, 4.0  # Standard errors.
-# What counts as a severity of 1: shares of the model's skill that are lost, and standard deviations of the target.
-LOST_OVERALL, LOST_IN_A_PAIR, LOST_IN_ORDER = 0.35, 0.2, 0.75
-FAR_OFF, FAR_OFF_UNSEEN = 8.0, 3.0
-
+Kind = Literal["labels", "confusion", "level", "slope", "order"]
 Figure = Annotated[float, Meta(ge=-1e200, le=1e200)]
+
+WEAK, STRONG = 3.0, 4.5  # Standard errors.
+# The effects that count, and those that are gross. All but the level's are shares of the model's skill that are lost.
+LEAST_EFFECTS = {"labels": 0.45, "confusion": 0.2, "level": 3.0, "slope": 0.75, "order": 0.75}
+GROSS_EFFECTS = {"labels": 0.75, "confusion": 0.4, "level": 3.0, "slope": 0.85, "order": 0.85}
+# In standard deviations of the target. The model need not hold for another cohort, so its slope says nothing.
+NEAREST_OTHER_COHORT, FARTHEST_COHORT = 1.5, 8.0
+LEAST_CONTRAST = 0.15  # Between two classes' probabilities. With less, any small shift would look like a confusion.
 
 
 class Evidence(Struct, frozen=True):
@@ -32,19 +38,25 @@ class Evidence(Struct, frozen=True):
     level: the mean target.  slope: of the prediction on the target.  order: the C-index.
     """
 
-    kind: Literal["labels", "confusion", "level", "slope", "order"]
+    kind: Kind
     own: Figure
     usual: Figure
     z: Figure
-    severity: Figure
+    severity: Figure  # The effect, over the least that counts.
     rows: int
     classes: tuple[str, str] | None = None
+
+    @property
+    def is_gross(self) -> bool:
+        return self.severity * LEAST_EFFECTS[self.kind] >= GROSS_EFFECTS[self.kind]
 
 
 def total_shapes(target: Target) -> dict[str, tuple[int, ...]]:
     if target.task == "classification":
         return {"rows": (len(target.classes),), "powers": (2, len(target.classes), len(target.classes))}
-    return {"pairs": (2,)} if target.task == "survival" else {"targets": (3,), "predictions": (1,), "spreads": (2,)}
+    if target.task == "survival":
+        return {"pairs": (2,), "events": ()}
+    return {"rows": (), "targets": (2,), "predictions": (), "spreads": (3,)}
 
 
 def totals(target: Target, classes: list[int], outputs: Floats, rows: Rows) -> Named:
@@ -54,109 +66,106 @@ def totals(target: Target, classes: list[int], outputs: Floats, rows: Rows) -> N
         probabilities = np.exp(Classification(target).log_probabilities(outputs))
         return {"rows": members.sum(axis=1), "powers": np.array([members @ probabilities, members @ probabilities**2])}
     if target.task == "survival":
-        return {"pairs": concordance_totals(outputs[:, 0], rows.targets)[:2]}
-    offsets, predicted = rows.targets - target.mean, _values(target, outputs) - target.mean
-    truth, centred = _centred(target, outputs, rows)
+        return {"pairs": concordance_totals(outputs[:, 0], rows.targets)[:2], "events": rows.targets[:, 1].sum()}
+    offsets, (truth, predicted) = rows.targets - target.mean, _centred(target, outputs, rows)
     return {
-        "targets": np.array([len(rows), offsets.sum(), offsets @ offsets]),
-        "predictions": predicted.sum(keepdims=True),
-        "spreads": np.array([truth @ centred, truth @ truth]),
+        "rows": np.array(float(len(rows))),
+        "targets": np.array([offsets.sum(), offsets @ offsets]),
+        "predictions": (_values(target, outputs) - target.mean).sum(),
+        "spreads": np.array([truth @ predicted, truth @ truth, predicted @ predicted]),
     }
 
 
-def mean_target(target: Target, totals: Named) -> float:
-    return float(target.mean + totals["targets"][1] / totals["targets"][0])
-
-
 def log_errors(target: Target, outputs: Floats, rows: Rows) -> Floats:
-    errors = np.abs(_values(target, outputs) - rows.targets)
-    logs: Floats = np.log(np.clip(errors, 1e-6 * target.scale, 1e100))
+    logs: Floats = np.log(np.maximum(np.abs(_values(target, outputs) - rows.targets), 1e-6 * target.scale))
     return logs
 
 
-def strongest(target: Target, classes: list[int], outputs: Floats, rows: Rows, usual: Named) -> Evidence | None:
-    """A general sign goes before one about a pair of classes, which it would explain."""
+def signs(target: Target, classes: list[int], outputs: Floats, rows: Rows, usual: Named) -> list[Evidence]:
+    """Those that count, the more general first."""
     if rows.subjects.total < FEWEST_SUBJECTS:
-        return None
-    own = totals(target, classes, outputs, rows)
+        return []
+    # A person's rows are not independent, so each person counts once.
+    own, discount = totals(target, classes, outputs, rows), math.sqrt(rows.subjects.total / len(rows))
     with np.errstate(all="ignore"):
         if target.task == "classification":
-            signs = _of_classes(target, rows, own, usual)
+            found = list(_of_classes(target, rows, own, usual))
         elif target.task == "survival":
-            signs = _of_order(outputs, rows, usual)
+            found = list(_of_order(outputs, rows, usual))
         else:
-            signs = _of_values(target, outputs, rows, own, usual)
-        # A person's rows are not independent, so each person counts once.
-        discount = math.sqrt(rows.subjects.total / len(rows))
-        found = [
-            Evidence(
-                s.kind,
-                float(s.own),
-                float(s.usual),
-                float(min(s.z * discount, 1e6)),
-                float(min(s.severity, 1e6)),
-                s.rows,
-                s.classes,
-            )
-            for s in signs
-            if s.severity >= 1 and s.z * discount >= WEAK and np.isfinite([s.own, s.usual]).all()
-        ]
-    return next((sign for sign in found if sign.z >= CLEAR), max(found, key=lambda sign: sign.z, default=None))
+            found = list(_of_values(target, outputs, rows, own, usual))
+    return [
+        replace(
+            s, own=_rounded(s.own), usual=_rounded(s.usual), z=_rounded(s.z * discount), severity=_rounded(s.severity)
+        )
+        for s in found
+        if s.severity >= 1 and s.z * discount >= WEAK and np.isfinite([s.own, s.usual]).all()
+    ]
+
+
+def strongest(found: list[Evidence]) -> Evidence | None:
+    """A general sign goes before one about a pair of classes, which it would explain."""
+    ranked = sorted(found, key=lambda sign: (sign.z >= STRONG and sign.kind != "confusion", sign.z))
+    return ranked[-1] if ranked else None
+
+
+def _rounded(figure: float) -> float:
+    return float(f"{min(figure, 1e200):.3g}")
+
+
+def _sign(kind: Kind, own: float, usual: float, error: float, effect: float, rows: int) -> Evidence:
+    return Evidence(kind, own, usual, abs(own - usual) / error, effect / LEAST_EFFECTS[kind], rows)
 
 
 def _of_classes(target: Target, rows: Rows, own: Named, usual: Named) -> Iterator[Evidence]:
-    known = (own["rows"] > 0) & (usual["rows"] > 0)
+    pooled = usual["rows"] > FEWEST_SUBJECTS - 0.5
+    known = (own["rows"] > 0) & pooled
     if not known.any():
         return
     (means, squares), (typical, typical_squares) = (
-        np.nan_to_num(t["powers"] / t["rows"][:, None]) for t in (own, usual)
+        np.where(t["rows"][:, None] > 0.5, t["powers"] / t["rows"][:, None], 0.0) for t in (own, usual)
     )
     spread = np.maximum(squares - means**2, typical_squares - typical**2)
     variances = np.where(known[:, None], spread * (1 / own["rows"] + 1 / usual["rows"])[:, None], 0.0)
-    hits, typical_hits, pooled = np.diag(means), np.diag(typical), usual["rows"] > 0
+    hits, typical_hits = np.diag(means), np.diag(typical)
 
     # Classes count nearly alike, so that a site whose patients all look sicker gains on one what it loses on another.
     weights = np.minimum(own["rows"], own["rows"][known].mean()) * known
     weights /= weights.sum()
     chance = (typical[pooled].sum(axis=0) - typical_hits) / max(pooled.sum() - 1, 1)
-    loss, skill = weights @ (typical_hits - hits), weights @ (typical_hits - chance)
-    z, severity = loss / np.sqrt(weights**2 @ np.diag(variances)), loss / max(skill, 1e-9) / LOST_OVERALL
-    yield Evidence("labels", weights @ hits, weights @ typical_hits, z, severity, int(own["rows"].sum()))
+    lost = weights @ (typical_hits - hits) / max(weights @ (typical_hits - chance), 1e-9)
+    error = np.sqrt(weights**2 @ np.diag(variances))
+    yield _sign("labels", weights @ hits, weights @ typical_hits, error, lost, len(rows))
 
-    people = rows.subjects.count_by(rows.targets, len(target.classes))
-    excess = np.where(known[:, None], means - typical, 0.0)
-    severities = (excess + np.minimum(excess.T, 0)) / np.maximum(typical_hits - typical, 0.02) / LOST_IN_A_PAIR
-    counts = (
-        (known & (people >= FEWEST_SUBJECTS))[:, None] & pooled & ~np.eye(len(known), dtype=bool) & (severities >= 1)
-    )
-    if len(known) > 2 and counts.any():
-        scores = np.where(counts, excess / np.sqrt(variances), -np.inf)
+    excess, people = np.where(known[:, None], means - typical, 0.0), rows.subjects.count_by(rows.targets, len(known))
+    # What the site's other classes show too comes from who its patients are, not from their labels.
+    counts = own["rows"] * known
+    others = (counts @ excess - counts[:, None] * excess) / (counts.sum() - counts)[:, None]
+    excess -= np.maximum(others, 0)
+    effects = excess / np.maximum(typical_hits - typical, LEAST_CONTRAST)
+    is_pair = (known & (people >= FEWEST_SUBJECTS))[:, None] & pooled & ~np.eye(len(known), dtype=bool)
+    scores = np.where(is_pair & (effects >= LEAST_EFFECTS["confusion"]), excess / np.sqrt(variances), 0.0)
+    if len(known) > 2 and scores.any():
         pair = label, other = divmod(int(scores.argmax()), len(known))
-        names = target.classes[label], target.classes[other]
-        yield Evidence(
-            "confusion", means[pair], typical[pair], scores[pair], severities[pair], int(own["rows"][label]), names
-        )
+        severity, names = effects[pair] / LEAST_EFFECTS["confusion"], (target.classes[label], target.classes[other])
+        yield Evidence("confusion", means[pair], typical[pair], scores[pair], severity, int(own["rows"][label]), names)
 
 
 def _of_values(target: Target, outputs: Floats, rows: Rows, own: Named, usual: Named) -> Iterator[Evidence]:
-    (count, mean, square), (usual_count, typical, typical_square) = (
-        t["targets"] / [1, t["targets"][0], t["targets"][0]] for t in (own, usual)
-    )
+    (mean, square), (typical, typical_square) = (t["targets"] / t["rows"] for t in (own, usual))
     slope, typical_slope = (t["spreads"][0] / t["spreads"][1] for t in (own, usual))
     shift, deviation = mean - typical, np.sqrt(typical_square - typical**2)
     # An older cohort also looks older to the model. Ages in months do not.
-    followed = (own["predictions"][0] / count - usual["predictions"][0] / usual_count) / shift
-    allowed = FAR_OFF if followed > typical_slope * (1 - LOST_IN_ORDER) else FAR_OFF_UNSEEN
-    z = abs(shift) / np.sqrt((square - mean**2) / count + deviation**2 / usual_count)
-    yield Evidence("level", target.mean + mean, target.mean + typical, z, abs(shift) / deviation / allowed, len(rows))
+    followed = (own["predictions"] / own["rows"] - usual["predictions"] / usual["rows"]) / shift
+    if abs(shift) > FARTHEST_COHORT * deviation or followed < typical_slope * (1 - LEAST_EFFECTS["slope"]):
+        error = np.sqrt((square - mean**2) / own["rows"] + deviation**2 / usual["rows"])
+        yield _sign("level", target.mean + mean, target.mean + typical, error, abs(shift) / deviation, len(rows))
 
     truth, predicted = _centred(target, outputs, rows)
-    error = (
-        np.linalg.norm(truth * (predicted - slope * truth)) / (truth @ truth) * math.sqrt(len(rows) / (len(rows) - 2))
-    )
-    if typical_slope > 0:
-        severity = (1 - slope / typical_slope) / LOST_IN_ORDER
-        yield Evidence("slope", slope, typical_slope, (typical_slope - slope) / error, severity, len(rows))
+    variance = np.sum((truth * (predicted - slope * truth)) ** 2) / (truth @ truth) ** 2 * len(rows) / (len(rows) - 2)
+    variance += max(usual["spreads"][2] / usual["spreads"][1] - typical_slope**2, 0) / usual["rows"]
+    if typical_slope > 0 and abs(shift) < NEAREST_OTHER_COHORT * deviation:
+        yield _sign("slope", slope, typical_slope, np.sqrt(variance), 1 - slope / typical_slope, len(rows))
 
 
 def _of_order(outputs: Floats, rows: Rows, usual: Named) -> Iterator[Evidence]:
@@ -164,11 +173,9 @@ def _of_order(outputs: Floats, rows: Rows, usual: Named) -> Iterator[Evidence]:
     events = rows.subjects.count(rows.targets[:, 1] > 0)
     if events >= FEWEST_SUBJECTS and typical > 0.5:
         own = a / b
-        # The jackknife's variance, which few events can understate, and at least that of so many coin tosses' ranks.
-        error = np.sqrt(max((aa - 2 * own * ab + own**2 * bb) / (b / 2) ** 2, 1 / (12 * events)))
-        yield Evidence(
-            "order", own, typical, (typical - own) / error, (typical - own) / (typical - 0.5) / LOST_IN_ORDER, len(rows)
-        )
+        # The jackknife's variance, which few events can understate, or else that of so many uniform ranks.
+        variance = max((aa - 2 * own * ab + own**2 * bb) / (b / 2) ** 2, 1 / (12 * events)) + 1 / (12 * usual["events"])
+        yield _sign("order", own, typical, np.sqrt(variance), (typical - own) / (typical - 0.5), len(rows))
 
 
 def _values(target: Target, outputs: Floats) -> Floats:

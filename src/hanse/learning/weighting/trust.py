@@ -14,14 +14,13 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from hanse.data.schema import FEWEST_SITES
-from hanse.learning.weighting.evidence import WEAK, Evidence
+from hanse.learning.weighting.evidence import STRONG, Evidence
 from hanse.learning.weighting.floors import FEWEST_EFFECTIVE_SITES, effective_sites, spread_out
 
 REVIEWS_AT = (0.1, 0.3, 0.5, 0.7)  # Shares of the rounds before the verdict.
 USUAL_GAP = 0.15  # In the cosine, between two honest sites beyond their margins.
 STEP, LONGEST_STEP = 8.0, 1.6  # In the logarithm of a weight.
 DOUBTED, DROPPED = math.log(0.5), math.log(1e-6)
-STRONG, BEYOND_DOUBT, GROSS = 4.0, 4.5, 2.0
 
 
 class Alignment(Struct, frozen=True):
@@ -72,12 +71,12 @@ class Trust(Struct, frozen=True):
 
         def is_proven(name: str, own: Evidence) -> bool:
             if name not in doubted:
-                return own.severity >= GROSS and own.z >= BEYOND_DOUBT
+                return own.is_gross and own.z >= STRONG
             peers = alike[own.classes or name]
-            return own.z >= STRONG or sum(peers) / math.sqrt(len(peers)) >= BEYOND_DOUBT
+            return max(own.z, sum(peers) / math.sqrt(len(peers))) >= STRONG
 
         suspects = {name: own for name, own in evidence.items() if is_proven(name, own)}
-        unproven = {name: self.logs[name] for name, own in evidence.items() if name in doubted and own.z >= WEAK}
+        unproven = {name: self.logs[name] for name in evidence if name in doubted}
         return Trust(unproven | dict.fromkeys(suspects, DROPPED), suspects, is_settled=True)
 
 
