@@ -17,6 +17,7 @@ from hanse.federation.messages import Notice
 from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.survey.columns import Introduce, candidate_columns, columns_beside_images, image_size, tensor_form
+from hanse.federation.survey.comparison import Pooled, compare, pooled_figures
 from hanse.federation.survey.features import agree_on_features
 from hanse.federation.survey.findings import BESIDE_IMAGES, Findings
 from hanse.federation.survey.target import agree_on_target
@@ -32,6 +33,7 @@ class Survey:
 class AdoptSchema(Notice[None], frozen=True):
     is_standing = True
     schema: Schema
+    pooled: Pooled
 
     def apply(self, site: Holdings) -> None:
         site.check_values(self.schema.columns)
@@ -39,6 +41,7 @@ class AdoptSchema(Notice[None], frozen=True):
             raise ProtocolError("The target is not the approved study's.")
         rows = site.cohort.map(lambda sample: encode_rows(sample, self.schema))
         learner = site.learner_for(self.schema, rows.train)
+        site.notes += compare(site.cohort.train, self.schema, self.pooled, site.settings.simulation)
         site.stage = Prepared(self.schema, rows, learner, describe(site.cohort.train, self.schema))
 
 
@@ -56,7 +59,7 @@ def survey(sites: Sites, settings: Settings) -> Program[Survey]:
     else:
         schema = Schema(target, (yield from agree_on_features(sites, settings, columns, findings)), rows)
         schema = replace(schema, exact_fit_hazard=findings.exact_fit_hazard or _too_wide(schema, sites))
-    yield from sites.tell(AdoptSchema(schema))
+    yield from sites.tell(AdoptSchema(schema, pooled_figures(schema, findings, sites.rows("train").values())))
     return Survey(schema, findings)
 
 

@@ -63,7 +63,8 @@ def agree_on_features(
         # Inputs that are constant within each site can be combined to pick out one site, unless sites abound.
         site_level = _Allowance(len(sites.rows("train")) // FEWEST_SITES - 1)
         features += yield from _categories(sites, data, [n for n in usable if n not in varied], site_level, findings)
-        features += yield from _numbers(sites, varied, site_level, data.scale or settings.model.name == "linear")
+        scale = data.scale or settings.model.name == "linear"
+        features += yield from _numbers(sites, varied, site_level, scale, findings)
         features += [Missing(name) for name in usable if counts["mixed"][name] >= FEWEST_SUBJECTS]
         two_valued = {name for name, holders in counts["sites with three values"].items() if not holders}
         features = yield from keep_apart(sites, features, two_valued, findings)
@@ -98,7 +99,9 @@ def _present_enough(
     return usable
 
 
-def _numbers(sites: Sites, varied: dict[str, bool], site_level: _Allowance, scale: bool) -> Program[list[Number]]:
+def _numbers(
+    sites: Sites, varied: dict[str, bool], site_level: _Allowance, scale: bool, findings: Findings
+) -> Program[list[Number]]:
     # What is constant within each site may still differ between them, as a scanner's field strength does.
     doubtful = [name for name, is_varied in varied.items() if not is_varied] if site_level.left else []
     tallies = yield from count_labels(sites, (yield from propose_labels(sites, doubtful)))
@@ -108,6 +111,7 @@ def _numbers(sites: Sites, varied: dict[str, bool], site_level: _Allowance, scal
         if is_varied or (name in tallies and _differs_at_many_sites(tallies[name]) and site_level.takes(1))
     ]
     moments = yield from pooled_moments(sites, safe)
+    findings.moments |= moments
     return [
         Number(name, mean, mean, deviation or 1.0) if scale else Number(name, mean, 0.0, 1.0)
         for name, (_, mean, deviation) in moments.items()
@@ -143,6 +147,7 @@ def _categories(
         if own and len(coded) > 1 and site_level.takes(min(by_site_alone, len(coded) - 1)):
             fill = own[np.argmax(tally.subjects[:-1])]
             categories.append(Category(name, coded, fill))
+            findings.people[name] = dict(zip(own, tally.subjects.tolist(), strict=False))
             if tally.subjects[-1]:
                 merged_into = OTHER if OTHER in coded else fill
                 findings.remarks.append(f"Labels of '{name}' that are too rare to name count as '{merged_into}'.")

@@ -1,9 +1,10 @@
-"""What the statistics round left out or merged, so that none of it happens in silence."""
+"""What the statistics round found, and what it left out or merged, so that none of it happens in silence."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
 
 from hanse.data.cohort import LeftOut
+from hanse.data.oddities import Moments
 from hanse.data.schema import FEWEST_SUBJECTS
 from hanse.errors import listed
 
@@ -26,6 +27,8 @@ class Findings:
     imputed: list[str] = field(default_factory=list)
     rows_left_out: LeftOut = field(default_factory=LeftOut)
     exact_fit_hazard: str | None = None
+    moments: dict[str, Moments] = field(default_factory=dict)
+    people: dict[str, dict[str, int]] = field(default_factory=dict)  # By column and label.
 
     def leave_out(self, columns: list[str], reason: str) -> None:
         self.left_out |= dict.fromkeys(columns, reason)

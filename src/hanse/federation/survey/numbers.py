@@ -1,11 +1,10 @@
 """Pooled means and standard deviations of columns."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from hanse.arrays import Floats, Named
 from hanse.data.identifiers import likely_code_for_missing, observed
+from hanse.data.oddities import Moments
 from hanse.data.rows import check_declared_values
 from hanse.data.sample import Sample
 from hanse.data.schema import FEWEST_SUBJECTS
@@ -17,12 +16,6 @@ from hanse.federation.sites import Sites
 from hanse.secure.encoding import Field, Fields, Kind
 
 _FIRST_ROWS = 200  # Enough to show variety in nearly every column, with no sort of the rest.
-
-
-class Moments(NamedTuple):
-    values: int
-    mean: float
-    deviation: float
 
 
 class Totals(Question, frozen=True):

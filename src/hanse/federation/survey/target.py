@@ -123,7 +123,8 @@ def agree_on_target(sites: Sites, settings: Settings, from_tensors: bool, findin
     yield from _check_outcomes(sites, data, findings)
     if task == "survival":
         return Target(data.target, task)
-    _, mean, deviation = (yield from pooled_moments(sites, [data.target]))[data.target]
+    findings.moments |= yield from pooled_moments(sites, [data.target])
+    _, mean, deviation = findings.moments[data.target]
     if deviation <= 1e-14 * abs(mean):
         raise InputError(f"The target '{data.target}' is the same in every training row.")
     # A user's own loss, or own model on tensors, expects the targets as they were given.
@@ -215,6 +216,7 @@ def _settle_classes(sites: Sites, data: Data, classes: list[str], findings: Find
             f"The target '{data.target}' needs two classes with {FEWEST_SUBJECTS} or more people each in the "
             f"training rows, and has {len(kept)}. {advice}"
         )
+    findings.people[data.target] = dict(zip(classes, tally.subjects.tolist(), strict=False))
     rare = [label for label in classes if label not in kept]
     findings.remark_on(rare, f"The model has no class {{}}: fewer than {FEWEST_SUBJECTS} people train it.")
     yield from sites.tell(KeepClasses(kept))

@@ -58,10 +58,11 @@ class Participant:
         self._standing, self._roster = Version("", 0), ""
         self._digests: dict[str, str] = {}
         self._question: Entry | None = None  # What the log will say of the answer that is held.
+        self._notes_said: set[str] = set()
         self._catching_up, self._training = threading.Lock(), threading.Lock()
 
     def take_next_command(self) -> Record | None:
-        """The site's record, once the run has ended."""
+        """The site's record, once the run has ended, without the notes that the operator has seen."""
         command = self.mailbox.next_command()
         if command is None:
             return None
@@ -77,6 +78,8 @@ class Participant:
         if isinstance(message, TrainAlone):
             raise ProtocolError("The coordinator sent a job as a command.")
         outcome = self._outcome(message, standing)
+        with self._catching_up:
+            self._say_notes()
         if isinstance(outcome, HanseError):
             self._send_failure(outcome, self.mailbox)
             return None
@@ -152,6 +155,14 @@ class Participant:
                 for notice in standing.notices:
                     self.site.reply(notice)
                 self._standing = standing.version
+                self._say_notes()
+
+    def _say_notes(self) -> None:
+        """As they arise, so that the operator can stop the run before it trains on faulty data."""
+        for note in self.site.holdings.notes:
+            if note not in self._notes_said:
+                self._notes_said.add(note)
+                self.operator.say(f"Note, for this site only: {note}")
 
     def _outcome(self, message: Message, standing: Standing | None) -> Any:
         """Or the error that the coordinator is to hear of."""
@@ -264,7 +275,8 @@ class Participant:
             self.operator.say(f"The run that was in this folder is now in {moved_to}.")
         self.memory.note(is_finished=True)
         self._send_last_reply(finish)
-        return record
+        unsaid = replace(own, notes=[note for note in own.notes if note not in self._notes_said])
+        return replace(record, sites=record.sites | {holdings.name: unsaid})
 
     def _send_last_reply(self, message: Finish | Stop) -> None:
         body = wire.to_bytes(None)
