@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import hanse
+from hanse.simulation.demo import write_demo_study
 from tests.support import FEATURES, by_site, cohort, command
 
 TABLE = cohort(1600)[[*FEATURES, "stage", "sick", "site", "fold"]].assign(patient_id=lambda t: t.index + 1000)
@@ -140,9 +141,26 @@ def test_names_cannot_drive_the_terminal_and_any_locale_prints_them(folder):
 
 
 def test_the_demo(tmp_path):
-    assert "report.html" in succeed("demo", "--out", tmp_path)
+    printed = " ".join(succeed("demo", "--out", tmp_path).split())
+    assert "report.html" in printed and "plain averaging: 0." in printed and "found 2 of 2" in printed
+    assert "2 sites are suspected of having wrong data: “site-2” and “site-4”" in printed
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["metrics"]["auc"] > 0.98 and len(result["baselines"]["local"]) == 5
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_demos_story_does_not_depend_on_the_seed(tmp_path, seed):
+    result = hanse.simulate(hanse.Study.load(write_demo_study(tmp_path), [f"seed={seed}"]))
+    plain, clean = (result.baselines[name]["auc"] for name in ("by_size", "clean_sites"))
+    assert sorted(result.suspects) == ["site-2", "site-4"]
+    assert result.metrics["auc"] > max(plain + 0.03, clean - 0.015)
+
+
+def test_the_demo_leaves_another_studys_folder_as_it_is(tmp_path):
+    (tmp_path / "study").mkdir()
+    (tmp_path / "study" / "study.toml").write_text("name = 'mine'")
+    assert "Choose another --out" in command("demo", "--out", tmp_path).stderr
+    assert [path.name for path in (tmp_path / "study").iterdir()] == ["study.toml"]
 
 
 def test_help_imports_no_numerical_library():

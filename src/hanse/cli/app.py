@@ -36,11 +36,15 @@ def _hanse(
 
 @app.command()
 def demo(out: RunFolder = Path("hanse-demo")) -> None:
-    """Run an example study on real data, with no download."""
+    """Find two corrupted sites among five, on real data, with no download."""
     from hanse.simulation.demo import write_demo_study
 
     study = write_demo_study(out)
-    say(f"Five sites share the Wisconsin breast cancer data. Their files and the study are in {study.parent}.\n")
+    say(
+        "Five sites share the Wisconsin breast cancer data. At two of them, the simulation inverts the diagnoses.",
+        "That hurts plain averaging. Hanse is not told which two, and must find them.",
+        f"The sites' files and the study are in {study.parent}.\n",
+    )
     simulate(study, out)
 
 

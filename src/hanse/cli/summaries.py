@@ -11,7 +11,7 @@ from hanse.federation.holdings import Holdings
 from hanse.models.metrics import Metric
 from hanse.plan.disclosure import Disclosure, who_sees_what
 from hanse.plan.plan import Plan
-from hanse.report import fairness, wording
+from hanse.report import comparison, corruption, fairness, suspects, wording
 from hanse.report.compared import reaching, verdicts
 from hanse.report.compared.record import Compared
 from hanse.report.formatting import series
@@ -19,7 +19,7 @@ from hanse.report.record import Record
 from hanse.report.result import MODEL_FOLDER, REPORT_FILE, RESULT_FILE
 from hanse.simulation.simulate import Rehearsal
 
-MOST_LINES = 20
+MOST_LINES, MOST_SUSPECTS = 20, 5
 
 
 def check_summary(plan: Plan, rehearsal: Rehearsal | None) -> Iterator[str]:
@@ -45,7 +45,7 @@ def check_summary(plan: Plan, rehearsal: Rehearsal | None) -> Iterator[str]:
 
 
 def run_summary(record: Record, out: Path) -> Iterator[str]:
-    train, test = (sum(getattr(site.counts, part) for site in record.sites.values()) for part in ("train", "test"))
+    train, test = wording.rows_trained_on(record), sum(site.counts.test for site in record.sites.values())
     yield _task_line(record.schema, record.algorithm, record.settings.model.name)
     yield f"{len(record.sites):,} sites, {train:,} training rows, {test:,} test rows."
     shown = {name: metric for name, metric in record.scores.items() if name != "loss"}
@@ -58,13 +58,17 @@ def run_summary(record: Record, out: Path) -> Iterator[str]:
     if record.baselines is not None and headline in record.baselines.pooled:
         alone = [scores[headline].value for scores in record.baselines.local.values()]
         known = [value for value in alone if value is not None]
-        lines = [f"all rows pooled: {_figure(record.baselines.pooled[headline])}"]
+        averages = comparison.averages(record.baselines).items()
+        lines = [f"{label.lower()}: {_figure(scores[headline])}" for label, scores in averages if headline in scores]
+        lines += [f"all rows pooled: {_figure(record.baselines.pooled[headline])}"]
         lines += [f"single sites alone: from {min(known):.4g} to {max(known):.4g}"] if known else []
         yield from section(f"For comparison, {headline} with", lines)
     yield from section("Fairness", [" ".join(fairness.sentences(record))])
     if record.costs is not None and record.costs.total.parallel_seconds is not None:
         yield from section("Cost" + ", in virtual time" * record.is_simulated, [wording.cost(record.costs.total)])
     yield from _notes(record.notes, {name: site.notes for name, site in record.sites.items()})
+    yield from section("Corrupted on purpose", _few(corruption.sentences(record)))
+    yield from _suspects(record)  # Last, so that it is still on the screen.
     yield f"\nReport: {out / REPORT_FILE}\nResult: {out / RESULT_FILE}\nModel:  {out / MODEL_FOLDER}"
 
 
@@ -94,6 +98,15 @@ def section(title: str, items: Iterable[str]) -> Iterator[str]:
     wrapper = textwrap.TextWrapper(width, "  - ", "    ", break_long_words=False, break_on_hyphens=False)
     lines = [wrapper.fill(item) for item in items]
     yield from [f"\n{title}:", *lines] if lines else []
+
+
+def _suspects(record: Record) -> Iterator[str]:
+    verdict, found = suspects.verdict(record), suspects.suspects(record)
+    if not found:
+        return section("Suspect sites", filter(None, [verdict]))
+    cases = [f"Site {suspect.name}: {suspect.sentence}" for suspect in found[:MOST_SUSPECTS]]
+    rest = [f"{RESULT_FILE} has the evidence on all {len(found):,}."] * (len(found) > len(cases))
+    return section("WARNING, suspect sites", [verdict, *cases, *rest, suspects.NO_PROOF])
 
 
 def _cost_to_target(compared: Compared) -> Iterator[str]:

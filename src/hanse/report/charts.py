@@ -22,13 +22,13 @@ from hanse.models.metrics import Metric
 from hanse.report.formatting import MINUS
 
 WIDTH, ROW_HEIGHT, AXIS_HEIGHT, CURVE_HEIGHT = 360, 33, 24, 200
-BLUE, ORANGE, GREY = "#0b62a4", "#b85c00", "#5b6672"
+BLUE, ORANGE, GREEN, GREY = "#0b62a4", "#b85c00", "#00805a", "#5b6672"
 # Shapes repeat what the colours say.
-_MARKS = {"main": (BLUE, "o"), "pooled": (ORANGE, "D"), "other": (GREY, "s")}
+_MARKS = {"main": (BLUE, "o"), "averaged": (GREEN, "^"), "pooled": (ORANGE, "D"), "other": (GREY, "s")}
 LINES = (  # A colour and a pattern of dashes.
     (BLUE, ()),
     (ORANGE, (5, 2)),
-    ("#00805a", (1.5, 1.5)),
+    (GREEN, (1.5, 1.5)),
     ("#a8327f", (6, 2, 1.5, 2)),
     (GREY, (3, 3)),
     ("#000000", (9, 2)),

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from enum import Enum, auto
 
-from hanse.models.metrics import Metric, undefined
+from hanse.models.metrics import Metric, Scores, undefined
 from hanse.report.formatting import counted, quoted, score, series
 from hanse.report.glossary import LOWER_IS_BETTER
 from hanse.report.record import Baselines
@@ -51,6 +51,12 @@ def ranked_sites(baselines: Baselines, name: str) -> list[tuple[str, Metric]]:
     return sorted(metrics, key=lambda entry: (entry[1].value is None, sign * (entry[1].value or 0)))
 
 
+def averages(baselines: Baselines) -> dict[str, Scores]:
+    """The federations that weigh sites by size alone, by label."""
+    both = {"Plain averaging": baselines.by_size, "Averaging the clean sites": baselines.clean_sites}
+    return {label: scores for label, scores in both.items() if scores is not None}
+
+
 def verdicts(ours: Metric, baselines: Baselines, name: str) -> list[str]:
     groups = defaultdict(list)
     for site, theirs in ranked_sites(baselines, name):
@@ -61,7 +67,11 @@ def verdicts(ours: Metric, baselines: Baselines, name: str) -> list[str]:
         if groups[kind]
     ]
     against_pooling = _SENTENCES[standing(ours, baselines.pooled.get(name, NOT_SCORED), name)]
-    return [*against_sites, against_pooling.format("the model trained on all rows pooled")]
+    against_averages = [
+        _SENTENCES[standing(ours, scores.get(name, NOT_SCORED), name)].format(label.lower())
+        for label, scores in averages(baselines).items()
+    ]
+    return [*against_averages, *against_sites, against_pooling.format("the model trained on all rows pooled")]
 
 
 def _sites_alone(sites: list[str], total: int) -> str:

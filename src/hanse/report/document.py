@@ -8,6 +8,7 @@ from hanse.federation.costs import Cost
 from hanse.models.metrics import Scores
 from hanse.report.fairness import fairness
 from hanse.report.record import Record, Round, SiteRecord
+from hanse.report.suspects import suspects
 from hanse.version import VERSION
 
 FORMAT = 1
@@ -29,6 +30,12 @@ def document(record: Record) -> dict[str, Any]:
         and {
             "pooled": _values(baselines.pooled),
             "local": {name: _values(scores) for name, scores in baselines.local.items()},
+            "by_size": baselines.by_size and _values(baselines.by_size),
+            "clean_sites": baselines.clean_sites and _values(baselines.clean_sites),
+        },
+        "suspects": {
+            suspect.name: _plain(record.suspects[suspect.name]) | {"sentence": suspect.sentence}
+            for suspect in suspects(record)
         },
         "fairness": _plain(fairness(record)),
         "costs": _plain(costs and costs.total),
@@ -48,6 +55,7 @@ def _round(done: Round) -> dict[str, Any]:
         "seconds": done.seconds,
         "metrics": _values(done.scores),
         "missing": done.missing,
+        "weights": done.weights,
         "cost": _plain(done.cost),
     }
 

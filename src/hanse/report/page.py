@@ -7,11 +7,12 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from hanse.report import charts, formatting, glossary, sections, units, wording
+from hanse.report import charts, corruption, formatting, glossary, sections, suspects, units, wording
 from hanse.report.holdings import holdings
 from hanse.report.policy import policy
 from hanse.report.record import Record
 from hanse.report.spending import spending
+from hanse.report.weights import weights
 from hanse.version import VERSION
 
 
@@ -23,6 +24,7 @@ class Section(NamedTuple):
 
 SECTIONS = (
     Section("overview", "Results", sections.overview),
+    Section("weights", "Weights and suspect sites", weights),
     Section("baselines", "Did federating help?", sections.baselines),
     Section("learning", "Learning curves", sections.learning),
     Section("costs", "Time, energy and traffic", spending),
@@ -54,7 +56,15 @@ def environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(charts=charts, glossary=glossary, policy=policy, wording=wording, version=VERSION)
+    templates.globals.update(
+        charts=charts,
+        corruption=corruption,
+        glossary=glossary,
+        policy=policy,
+        suspects=suspects,
+        wording=wording,
+        version=VERSION,
+    )
     templates.filters.update(
         counted=formatting.counted,
         duration=units.duration,

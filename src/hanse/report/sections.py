@@ -27,8 +27,10 @@ def baselines(record: Record) -> Context:
     if name is None or others is None:
         return {"name": None}
     ours = record.scores[name]
+    averages = comparison.averages(others)
     shared = [
         Dot("The federation", ours),
+        *(Dot(label, scores.get(name, comparison.NOT_SCORED), "averaged") for label, scores in averages.items()),
         Dot("All rows pooled", others.pooled.get(name, comparison.NOT_SCORED), "pooled"),
     ]
     alone = [Dot(site, metric, "other", "alone") for site, metric in comparison.ranked_sites(others, name)]
@@ -38,7 +40,9 @@ def baselines(record: Record) -> Context:
     return {
         "name": name,
         "verdicts": comparison.verdicts(ours, others, name),
+        "averages": averages,
         "dots": dots,
+        "drawn": len(dots) - len(shared),
         "chart": charts.intervals("baselines", dots, ours.value, as_percent=name in SHARES),
         "names": [key for key in record.scores if key in others.pooled and key not in unlike],
         "listed": [dot.label for dot in alone[:MOST_SITES]],

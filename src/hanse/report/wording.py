@@ -1,6 +1,7 @@
 """What was trained and how, in sentences."""
 
 from hanse.federation.costs import Cost
+from hanse.federation.gradient.reviews import trains_on_validation_rows
 from hanse.federation.survey.findings import Findings
 from hanse.names import label_text
 from hanse.report.formatting import counted, percent, quoted, series
@@ -30,13 +31,24 @@ _ALGORITHMS = {
 
 def summary(record: Record) -> str:
     counts = [site.counts for site in record.sites.values()]
-    train, test = sum(own.train for own in counts), sum(own.test for own in counts)
+    train, test = rows_trained_on(record), sum(own.test for own in counts)
     row = "row" if record.schema.image_size is None else "image"
     tested = f"It was tested on {counted(test, f'other {row}')}." if test else "No rows were held out to test it."
     return (
         f"A {model_name(record)} was trained to predict {_aim(record)}, on {counted(train, row)} at "
         f"{counted(len(counts), 'site')}. {tested} {_positive_class(record)}"
     ).strip()
+
+
+def rows_trained_on(record: Record) -> int:
+    has_both = _trained_on_validation_rows(record)
+    return sum(site.counts.train + site.counts.validation * has_both for site in record.sites.values())
+
+
+def validation_rows(record: Record) -> str:
+    if _trained_on_validation_rows(record):
+        return "Validation rows were held out to weigh the sites in the first half of the rounds, and then trained on."
+    return "Validation rows were not trained on."
 
 
 def model_name(record: Record) -> str:
@@ -90,6 +102,10 @@ def other_notes(record: Record) -> list[str]:
     """Those that do more than repeat the columns left out."""
     repeats = Findings(record.left_out).notes()
     return [note for note in record.notes if note not in repeats]
+
+
+def _trained_on_validation_rows(record: Record) -> bool:
+    return bool(record.rounds) and trains_on_validation_rows(record.settings, record.rounds[-1].number)
 
 
 def _aim(record: Record) -> str:

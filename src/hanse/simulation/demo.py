@@ -1,4 +1,4 @@
-"""An example study on data that scikit-learn ships."""
+"""An example study on data that scikit-learn ships, with two corrupted sites to find."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from sklearn.datasets import load_breast_cancer
 from hanse.errors import InputError
 from hanse.files import write_atomically
 
-SITE_ROWS = {"site-1": 250, "site-2": 150, "site-3": 90, "site-4": 50, "site-5": 29}
+SITE_ROWS = {"site-1": 125, "site-2": 120, "site-3": 115, "site-4": 110, "site-5": 99}
 
 _STUDY = """\
 # Breast Cancer Wisconsin (Diagnostic), by Wolberg, Street and Mangasarian, 1995. CC BY 4.0.
@@ -19,6 +19,14 @@ name = "Breast cancer diagnosis"
 [data]
 target = "diagnosis"
 test_fraction = 0.3
+
+[federation]
+weighting = "learned"  # Sites whose data disagree with the rest lose their weight. "size" is plain averaging.
+
+# The files are sound. The simulation inverts these sites' diagnoses as it reads them, except in the test rows.
+[[simulation.corruption]]
+sites = ["site-2", "site-4"]
+mode = "flip-labels"
 
 [sites]
 """
@@ -35,5 +43,6 @@ def write_demo_study(folder: Path) -> Path:
         path = folder / name
         if path.is_file() and path.read_bytes() != text.encode():
             raise InputError("The demo would overwrite this file. Choose another --out.", file=str(path))
-        write_atomically(path, text.encode())
+    for name, text in files.items():
+        write_atomically(folder / name, text.encode())
     return folder / "study.toml"
