@@ -86,7 +86,7 @@ def test_validation_rows_count_once_they_are_trained_on():
 def test_a_suspect_that_the_floor_keeps_in_is_advised_against():
     record = with_east_inverted()
     for text in (words(record), printed(record)):
-        assert "must stay spread" in text and "run the study without it" in text
+        assert "must stay spread" in text and "run the study without it, with another site" in text
     assert "The model is still shaped by “east”" in words(record)
 
 

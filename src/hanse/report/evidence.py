@@ -4,8 +4,6 @@ from hanse.data.schema import Target
 from hanse.learning.weighting.evidence import Evidence
 from hanse.report.formatting import counted, number, percent, quoted, score
 
-BELOW_A_COIN_TOSS = 0.35  # Shuffled labels leave a model near one half, and inverted ones well under it.
-
 
 def finding(evidence: Evidence, target: Target) -> str:
     own, usual, column = evidence.own, evidence.usual, quoted(target.column)
@@ -49,7 +47,9 @@ def likely_cause(evidence: Evidence, target: Target) -> str:
             "Times may be matched to the wrong patients, or events and censoring may be exchanged. "
             f"Check how {column} and the event were exported."
         )
-    if evidence.kind == "labels" and len(target.classes) == 2 and evidence.own < BELOW_A_COIN_TOSS:
+    # Shuffled labels leave the probability near one half, and inverted ones near the mirror image of the usual.
+    is_mirrored = 0.5 - evidence.own > (evidence.usual - 0.5) / 2
+    if evidence.kind == "labels" and len(target.classes) == 2 and is_mirrored:
         first, second = map(quoted, target.classes)
         return f"The labels may be inverted. Check whether {first} and {second} are exchanged in {column}."
     what = "labels may be shuffled or miscoded" if evidence.kind == "labels" else "values may be shuffled or rescaled"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hanse.data.schema import FEWEST_SITES
 from hanse.learning.weighting.floors import FEWEST_EFFECTIVE_SITES, effective_sites
 from hanse.report import evidence
 from hanse.report.formatting import counted, percent, quoted, series
@@ -78,4 +79,6 @@ def _fate(record: Record, shares: Shares, name: str) -> tuple[str, bool]:
         why = ", since scores alone set the weights"
     elif is_at_floor(record):
         why = ", since weight must stay spread over several sites to keep each one's updates hidden"
-    return f"{figures}{why}. So it still shapes the model: correct its data, or run the study without it.", True
+    is_needed = len(record.sites) <= FEWEST_SITES and record.settings.security.aggregation == "masked"
+    advice = "correct its data, or run the study without it" + ", with another site in its place" * is_needed
+    return f"{figures}{why}. So it still shapes the model: {advice}.", True
