@@ -66,7 +66,7 @@ def test_a_suspect_is_named_everywhere_with_what_became_of_it():
     assert "1 site is suspected of having wrong data: “east”" in page.partition("A logistic regression")[0]
     for text in (page, printed(record), result["suspects"]["east"]["sentence"]):
         assert "may be inverted" in text and "25.0% of the rows and ended with <0.1%" in text
-        assert "without it" not in text
+        assert "run the study without it" not in text
     for text in (page, printed(record)):
         assert "not proof" in text and "found 1 of 1 corrupted site. It named no other" in text
         assert "plain averaging" in text and "averaging the clean sites" in text

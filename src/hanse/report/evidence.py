@@ -2,12 +2,12 @@
 
 from hanse.data.schema import Target
 from hanse.learning.weighting.evidence import Evidence
-from hanse.report.formatting import counted, number, percent, quoted, score
+from hanse.report.formatting import number, percent, quoted, score
 
 
 def finding(evidence: Evidence, target: Target) -> str:
     own, usual, column = evidence.own, evidence.usual, quoted(target.column)
-    rows = counted(evidence.rows, "validation row")
+    rows = f"{evidence.rows:,} of its rows"
     if evidence.classes is not None:
         recorded, predicted = map(quoted, evidence.classes)
         return (

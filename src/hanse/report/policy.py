@@ -16,7 +16,7 @@ _WEIGHTINGS = {
     "and less so the more updates came in while that site was training.",
     "learned": "Learned. Each site starts with its share of the rows, and holds out some for validation. In up to four "
     "reviews in the first half of the rounds, a site whose gradient pulls against that of all validation rows is "
-    "doubted and loses weight. At half time, each site's validation rows are held against the trusted sites'. On "
+    "doubted and loses weight. At half time, each site's rows are held against the trusted sites' validation rows. On "
     "strong evidence it is named and its weight goes to about zero, on weak evidence it keeps its lowered weight, and "
     "otherwise it gets all its weight back. The validation rows are then trained on. Weight always stays spread over "
     "at least three sites, and no site sees another's model.",
