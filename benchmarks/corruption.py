@@ -103,7 +103,8 @@ def real_sites():
             print(
                 f"{site}, seed {seed}: {metric} {plain:.3f} by size, {learned.metrics[metric]:.3f} learned, "
                 f"{learned.record.baselines.clean_sites[metric].value:.3f} without the site; names "
-                f"{list(learned.record.suspects)}. Uncorrupted: {clean.metrics[metric]:.3f}, names {list(clean.record.suspects)}"
+                f"{list(learned.record.suspects)}. "
+                f"Uncorrupted: {clean.metrics[metric]:.3f}, names {list(clean.record.suspects)}"
             )
 
 
@@ -132,7 +133,7 @@ def cost():
                     times.append((stamps[-1] - stamps[0]) / 20)
             plain, learned = map(np.median, seconds.values())
             print(
-                f"{name}, {sites} sites: {plain:.3f} s a round by size, {learned:.3f} s learned: {learned / plain:.2f}x",
+                f"{name}, {sites} sites: {plain:.3f} s by size, {learned:.3f} s learned, {learned / plain:.2f}x",
                 flush=True,
             )
 

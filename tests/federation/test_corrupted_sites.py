@@ -185,19 +185,19 @@ def test_a_round_of_validation_weighting_worked_by_hand():
     "federation, training, aggregation",
     [
         ({}, {}, "masked"),
-        ({"evaluators": 3, "update_bits": 8}, {"algorithm": "scaffold", "learning_rate": 0.1}, "masked"),
+        ({"evaluators": 3, "update_bits": 8}, {"algorithm": "scaffold"}, "masked"),
         ({"schedule": "semi-sync", "lambda": 1}, {}, "masked"),
         ({"schedule": "async"}, {"rounds": 4}, "masked"),
         ({"schedule": "async"}, {"rounds": 4, "local_epochs": 2}, "none"),
     ],
     ids=str,
 )
-def test_validation_weighting_discounts_shuffled_sites_on_every_schedule(federation, training, aggregation):
-    simulation = {**corrupting(*first(3), mode="shuffle-labels"), "batch_seconds": [1, 2.1]}
-    security = {**PLAIN, "aggregation": aggregation}
+def test_validation_weighting_discounts_corrupted_sites_on_every_schedule(federation, training, aggregation):
+    simulation = {**corrupting(*first(3), mode="flip-labels", to=2, **{"from": 0}), "batch_seconds": [1, 2.1]}
+    security, training = {**PLAIN, "aggregation": aggregation}, {"rounds": 6, "learning_rate": 0.3, **training}
     result = digits(simulation, training, federation={"weighting": "validation", **federation}, security=security)
     weights = [site["weight"] for site in result.sites.values()]
-    assert max(weights[:3]) < min(weights[3:]) and result.metrics["accuracy"] > 0.9
+    assert max(weights[:3]) < min(weights[3:]) and result.metrics["accuracy"] > 0.9, weights
     assert set(result.record.suspects) == set(first(3))
 
 

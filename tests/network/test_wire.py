@@ -20,6 +20,7 @@ import hanse.federation
 from hanse.arrays import Array, Floats, Named
 from hanse.errors import ProtocolError
 from hanse.federation.class_scores import AboutOutputs
+from hanse.federation.gradient.reviews import OfSomeSites
 from hanse.federation.messages import Notice, Question
 from hanse.network import wire
 from hanse.network.protocol import (
@@ -174,7 +175,7 @@ def test_every_question_and_notice_has_a_purpose():
         importlib.import_module(module.name)
     kinds = {kind for kind in descendants(Question) | descendants(Notice) if kind.__module__.startswith("hanse.")}
     assert len(kinds) > 20
-    assert not kinds - {AboutOutputs} - set(PURPOSES)  # AboutOutputs is only a base.
+    assert not kinds - {AboutOutputs, OfSomeSites} - set(PURPOSES)  # Those two are only bases.
 
 
 def test_nothing_imports_pickle():

@@ -1,6 +1,6 @@
 """What a site computes its answers from. None of it leaves the site."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Protocol, TypeVar
@@ -73,6 +73,7 @@ class Holdings:
     # What the site carries out of a sum, by the sum's round. The last that the coordinator counted is what holds.
     carried: dict[int, Named] = field(default_factory=dict)
     finished: Finished | None = None
+    roster: Sequence[str] = ()
     post: Post = field(default_factory=InOneProcess)
     work: Work | None = None  # That the latest answer took.
     is_called_off: bool = False  # Training that is under way must stop.

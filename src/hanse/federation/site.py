@@ -50,7 +50,7 @@ class Site:
         self.pin: Pin | None = None  # The last round that this site unlocked. A driver keeps it across restarts.
         self.fewest_sites = smallest_sum(holdings.settings, len(roster))
         self._origin = holdings.cohort.train.table.origin
-        self._scheme, self._roster = scheme, roster
+        self._scheme, holdings.roster = scheme, roster
         self._post = holdings.post = post or InOneProcess(holdings.name)
         self._sealer = scheme.sealer(holdings.name, secret or os.urandom(32))
         self.offer = self._post.signed(self._sealer.offer)
@@ -107,7 +107,7 @@ class Site:
         members = terms.members.names
         if len(members) < self.fewest_sites:
             raise ProtocolError(f"This site takes part only in sums over at least {self.fewest_sites} sites.")
-        if training_round is None and not terms.covers(self._roster):
+        if training_round is None and not terms.covers(self.holdings.roster):
             raise ProtocolError("Statistics, exact fits and metrics must cover all the study's sites.")
         pin = self.pin
         if training_round and pin and training_round <= pin.round and Pin(training_round, members) != pin:

@@ -7,7 +7,9 @@ from msgspec import Struct
 from hanse.data.cohort import RowCounts
 from hanse.data.schema import DOMINANT_SHARE, FEWEST_SITES, FEWEST_SUBJECTS, Schema
 from hanse.federation.sizes import buffer_size
+from hanse.plan.merit_disclosure import additions
 from hanse.plan.plan import Plan
+from hanse.plan.soundness import seeks_pooled_fit
 from hanse.secure.members import MOST_SITES_FULLY_CONNECTED, reach
 
 DOMINANT_PAIR = 0.95
@@ -29,7 +31,9 @@ def who_sees_what(
     """Before the data are read, what is None is unknown, and the words cover what may happen."""
     settings, is_masked = plan.settings, plan.scheme.hides_single_sites
     is_exact = plan.prefers_exact_fit if schema is None else plan.method(schema).algorithm == "newton"
-    shares_metrics = settings.security.share_site_metrics
+    shares_metrics, more = settings.security.share_site_metrics, additions(settings)
+    algorithm = settings.training.algorithm if schema is None else plan.method(schema).algorithm
+    has_controls = algorithm == "scaffold" or (algorithm == "auto" and not is_exact and seeks_pooled_fit(settings))
 
     stays = [
         "Every record, with its identifiers, dates and free text.",
@@ -50,11 +54,14 @@ def who_sees_what(
         else "Each site's own part of every sum, unmasked."
     )
     parties = {
-        "The coordinator": [*in_the_open, seen_sums, "The model."],
+        "The coordinator": [*in_the_open, seen_sums, "The model.", *more.coordinator],
         "Another site": [
             "The model each time it changes, the agreed labels, means and standard deviations, which labels more than "
             "one site holds, and the edges of any histogram's bins.",
-            *["SCAFFOLD's mean gradient over all sites."] * (settings.training.algorithm == "scaffold"),
+            f"For each column in the model: how many values there are in all, and how many people have each label, if "
+            f"at least {FEWEST_SUBJECTS} do. A site takes its own part from these, to check its units and codes.",
+            *["SCAFFOLD's mean gradient over all sites."] * has_controls,
+            *more.sites,
             "The other sites' names, numbers of rows, traffic and speeds, and the results on all sites' test rows.",
             *["The pooled Hessian and gradient, to choose the penalty."] * (is_exact and settings.model.l2 == "auto"),
         ],
@@ -64,12 +71,11 @@ def who_sees_what(
             else "Each site's own part of every sum."
         ],
     }
-    return Disclosure(
-        stays, _sums(plan, schema, is_exact), parties, _cautions(plan, is_exact, site_count, counts or {})
-    )
+    sums, cautions = _sums(plan, schema, is_exact, has_controls), _cautions(plan, is_exact, site_count, counts or {})
+    return Disclosure(stays, [*sums, *more.sums], parties, [*more.cautions, *cautions])
 
 
-def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
+def _sums(plan: Plan, schema: Schema | None, is_exact: bool, has_controls: bool) -> list[str]:
     fitting = (
         "For the fit, in each round: the loss, its gradient and its Hessian, which holds the inputs' "
         "cross-products. To choose the penalty, leave-one-out losses."
@@ -94,7 +100,7 @@ def _sums(plan: Plan, schema: Schema | None, is_exact: bool) -> list[str]:
         "The labels that sites propose, with no name attached. A count can still match a site's number of rows.",
         "For each pair of indicators, how many people they differ in, up to five a site.",
         fitting,
-        *[scaffold] * (plan.settings.training.algorithm == "scaffold"),
+        *[scaffold] * has_controls,
         *[fairness] * bool(plan.settings.federation.fairness),
         "Flags that show, within a factor of two or more, how large the largest part of a sum is.",
         "For the metrics: counts, and powers of the errors and targets, on held-out rows.",

@@ -63,7 +63,8 @@ class OfSomeSites(Question, frozen=True):
 
     def check(self, site: Holdings) -> None:
         _check_approved(site, "learned", "validation")
-        if self.target != site.prepared.schema.target or len(set(self.counted or range(FEWEST_SITES))) < FEWEST_SITES:
+        is_few = self.counted is not None and len(set(self.counted).intersection(site.roster)) < FEWEST_SITES
+        if self.target != site.prepared.schema.target or is_few:
             raise ProtocolError(f"A yardstick is for the agreed target, and over at least {FEWEST_SITES} sites.")
 
     def answer(self, site: Holdings) -> Named:

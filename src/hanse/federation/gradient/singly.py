@@ -23,7 +23,9 @@ class Combined(NamedTuple):
 def fault_in(shown: Shown, weights: Named) -> HanseError | None:
     if {name: own.shape for name, own in shown.change.items()} != {name: own.shape for name, own in weights.items()}:
         return ProtocolError("Its change does not have the model's shapes.")
-    if not all(np.abs(own).max(initial=0) < 1e100 for own in shown.change.values()):  # Written so that NaN fails too.
+    if not all(
+        float(np.abs(own).max(initial=0)) < 1e30 for own in shown.change.values()
+    ):  # Written so that NaN fails too.
         return NotFiniteError("Its change has a value that is not finite, or too large.")
     return None
 

@@ -28,7 +28,7 @@ LEAST_EFFECTS = {"labels": 0.45, "confusion": 0.2, "level": 3.0, "slope": 0.75, 
 GROSS_EFFECTS = {"labels": 0.75, "confusion": 0.4, "level": 3.0, "slope": 0.85, "order": 0.85}
 # In standard deviations of the target. The model need not hold for another cohort, so its slope says nothing.
 NEAREST_OTHER_COHORT, FARTHEST_COHORT = 1.5, 8.0
-LEAST_CONTRAST = 0.15  # Between two classes' probabilities. With less, any small shift would look like a confusion.
+LEAST_CONTRAST = 0.5  # Between two classes' probabilities. With less, any small shift would look like a confusion.
 
 
 class Evidence(Struct, frozen=True):
