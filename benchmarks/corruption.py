@@ -8,6 +8,7 @@ import multiprocessing
 import time
 
 import numpy as np
+import pandas as pd
 import torch
 
 import hanse
@@ -86,6 +87,17 @@ def cifar():
     images("cifar")
 
 
+def without(whole, site):
+    """The metrics on all sites' test rows, if that site has none to train on."""
+    column, table = whole.settings.simulation.site_column, pd.read_csv(whole.to_divide.file)
+    lines = np.concatenate(list(real.lines_held_out(whole).values()))
+    table["fold"] = np.where(np.isin(table.index + 2, lines), "test", "train")
+    others = table[(table[column] != site) | (table.fold == "test")]
+    others = others.replace({column: {site: next(name for name in table[column] if name != site)}})
+    changes = {"simulation.file": others, "data.split": "fold", "simulation.baselines": False}
+    return hanse.simulate(whole.changed(changes)).metrics
+
+
 def real_sites():
     cases = [
         (real.flamby_heart, "auc", "hungarian", {"mode": "flip-labels"}),
@@ -96,13 +108,13 @@ def real_sites():
         for seed in SEEDS:
             spoilt = make().changed({"seed": seed, "simulation.corruption": [{"sites": [site], **how}]})
             plain = hanse.simulate(spoilt.changed({"simulation.baselines": False})).metrics[metric]
-            learned = hanse.simulate(spoilt.changed({"federation.weighting": "learned"}))
+            learned = hanse.simulate(spoilt.changed({"federation.weighting": "learned", "simulation.baselines": False}))
             clean = hanse.simulate(
                 make().changed({"seed": seed, "federation.weighting": "learned", "simulation.baselines": False})
             )
             print(
                 f"{site}, seed {seed}: {metric} {plain:.3f} by size, {learned.metrics[metric]:.3f} learned, "
-                f"{learned.record.baselines.clean_sites[metric].value:.3f} without the site; names "
+                f"{without(make().changed({'seed': seed}), site)[metric]:.3f} by an exact fit without the site; names "
                 f"{list(learned.record.suspects)}. "
                 f"Uncorrupted: {clean.metrics[metric]:.3f}, names {list(clean.record.suspects)}"
             )

@@ -52,7 +52,7 @@ def brain_age(name, seed=0):
 
 def pooled_heart_auc(study):
     tables = []
-    for site, lines in _test_lines(study).items():
+    for site, lines in lines_held_out(study).items():
         table = pd.read_csv(study.sources[site].file, names=HEART_COLUMNS, na_values="?")
         tables.append(table.assign(is_test=np.isin(table.index + 1, lines)))
     table = pd.concat(tables, ignore_index=True).replace({"chol": {0: np.nan}})
@@ -65,13 +65,13 @@ def pooled_heart_auc(study):
 
 def pooled_age_error(study):
     table = pd.read_csv(study.to_divide.file)
-    is_test = np.isin(table.index + 2, np.concatenate(list(_test_lines(study).values())))
+    is_test = np.isin(table.index + 2, np.concatenate(list(lines_held_out(study).values())))
     ages = table.pop(study.settings.data.target)
     inputs = pd.get_dummies(table.iloc[:, 1:].drop(columns=study.settings.simulation.site_column), drop_first=True)
     fit = make_pipeline(SimpleImputer(), StandardScaler(), RidgeCV(np.logspace(-2, 5, 50)))
     return mean_absolute_error(ages[is_test], fit.fit(inputs[~is_test], ages[~is_test]).predict(inputs[is_test]))
 
 
-def _test_lines(study):
+def lines_held_out(study):
     plan, samples = Plan(study), site_samples(study, lambda step: None)
     return {name: plan.holdings(name, rows).cohort.test.table.row_numbers for name, rows, _ in samples}

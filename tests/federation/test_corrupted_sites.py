@@ -14,7 +14,7 @@ from hanse.data.rows import Rows
 from hanse.data.schema import Target
 from hanse.data.subjects import Subjects
 from hanse.errors import InputError, ProtocolError
-from hanse.federation.gradient import reviews
+from hanse.federation.gradient import reviews, singly
 from hanse.federation.gradient.parcels import pack, unpack
 from hanse.federation.gradient.showing import Shown, TrainAndShow
 from hanse.federation.gradient.train import Train
@@ -22,8 +22,11 @@ from hanse.learning.gradient import robust
 from hanse.learning.gradient.trainer import Trainer
 from hanse.learning.weighting import commit_rule, scores
 from hanse.learning.weighting.floors import effective_sites, spread_out
+from hanse.learning.weighting.trust import Trust
 from hanse.plan.plan import Plan
 from hanse.simulation.engine import load_holdings
+from hanse.study.settings import Federation
+from tests.federation.test_dropouts import Faulty
 from tests.federation.test_unequal_sites import descend, logistic_sites
 from tests.support import cohort, run, study, surveyed, watch
 
@@ -357,7 +360,7 @@ def test_the_floor_keeps_the_order_and_the_effective_sites(weights):
 def test_a_class_with_few_validation_people_is_in_no_sum(monkeypatch):
     table = TABLE.assign(grade=TABLE.grade.mask(TABLE.index.isin(range(1, 40, 4)), "rare"))
     data = {"classes": ["high", "low", "medium", "rare"]}
-    _, traffic = watch(study(table, "grade", data, training={"rounds": 2}, **LEARNED), monkeypatch)
+    _, traffic = watch(study(table, "grade", data, training={"rounds": 4}, **LEARNED), monkeypatch)
     assert 0 < traffic.totals_of("ValidationPeople")[0]["people"][3] < 5
     assert {
         question.scales[3] for question, _, _ in traffic.opened if type(question).__name__ == "ValidationGradient"
@@ -462,3 +465,71 @@ def test_a_malformed_single_update_is_named_and_left_out(spoil, monkeypatch):
 def test_what_cannot_work_is_refused(tables, cause):
     with pytest.raises(InputError, match=cause):
         run(TABLE, **tables)
+
+
+def test_a_round_is_never_summed_under_two_sets_of_weights(monkeypatch):
+    """The coordinator crashes once round 2 has opened, and a site would miss the review if that were held again."""
+    crashes, shares, fields = [], [], Train.fields
+
+    def fault(site, stage, number):
+        if (site, stage, number) == ("coordinator", "Snapshot", 2) and not crashes:
+            crashes.append(len(shares))
+            return "restart"
+        return "late" if crashes == [len(shares)] and (site, number) == ("s1", None) else None
+
+    monkeypatch.setattr(
+        Train, "fields", lambda t: (shares.extend([tuple(t.shares.values())] * (t.round == 2)), fields(t))[1]
+    )
+    table = TABLE.assign(sick=TABLE.sick.mask(TABLE.site == "s1", 1 - TABLE.sick))
+    Faulty(fault, monkeypatch, table, training={"algorithm": "fedavg", "rounds": 8}, **LEARNED).outcome()
+    assert crashes and len(set(shares)) == 1 and shares[0][1] < 0.05
+
+
+def test_sampled_rounds_keep_the_floor_and_pass_over_suspects():
+    federation = {"weighting": "learned", "sites_per_round": 3}
+    result = run(TABLE, "pressure", simulation=corrupting("s0", "s1", mode="shuffle-labels"), federation=federation)
+    assert min(effective_sites(done.weights.values()) for done in result.record.rounds) >= 2.5 - 1e-6
+    assert set(result.record.suspects) == {"s0", "s1"} and not any(
+        "s0" in done.weights for done in result.record.rounds[10:]
+    )
+
+
+def test_a_doubted_site_that_does_not_answer_is_not_cleared():
+    assert Trust({"silent": -5.0, "clean": -5.0}).settled({"clean": None}).logs == {"silent": -5.0}
+
+
+def test_the_validation_gradient_says_nothing_of_an_indicator_that_few_people_have(monkeypatch):
+    held_out = TABLE.index % 4 == 1
+    table = TABLE.assign(
+        fold=TABLE.fold.mask(held_out, "validation"), smoker=TABLE.smoker.mask(held_out, 1 * (TABLE.index == 1))
+    )
+    _, traffic = watch(study(table, training={"rounds": 8}, **LEARNED), monkeypatch)
+    gradients = np.array([own[reviews.GRADIENT + "weight"][0] for own in traffic.totals_of("ValidationGradient")])
+    assert gradients[:, :3].all() and not gradients[:, 3].any()
+
+
+@pytest.mark.parametrize("target, data", [("pressure", {}), ("sick", {}), ("days", {"event": "died"})])
+@pytest.mark.parametrize("seed", range(2))
+def test_a_site_with_narrow_inclusion_criteria_is_not_blamed(target, data, seed):
+    rng, table = np.random.default_rng(seed), cohort(4000, seed, 5)
+    age = np.where(table.site == "s1", rng.uniform(57, 63, 4000), rng.normal(60, 12, 4000))
+    risk = (age - 60) / 8
+    table = table.assign(
+        age=age, pressure=120 + 8 * risk + rng.normal(0, 5, 4000), sick=1 * (risk + rng.logistic(size=4000) > 0)
+    )
+    result = run(table.assign(days=rng.exponential(np.exp(-risk))), target, {"features": ["age"], **data}, **LEARNED)
+    assert not result.record.suspects and result.sites["s1"]["weight"] > 0.15
+
+
+def test_counters_do_not_decide_whom_multi_krum_keeps():
+    steps = zip([0.1, 0.11, -30, 0.09, 0.1], [60, 20, 40, 80, 200], strict=True)
+    changes = {f"s{n}": {"weight": np.array([own]), "batches": np.array(count)} for n, (own, count) in enumerate(steps)}
+    change = singly.combine(Federation(rule="multi-krum"), changes, dict.fromkeys(changes, 0.2), ["weight"]).change
+    assert change["weight"] == pytest.approx(0.1) and change["batches"] == 60
+
+
+def test_multi_krum_waits_for_as_many_sites_as_it_needs():
+    clock = {"batch_seconds": [1, 1, 1, 1, 100], "baselines": False}
+    federation, security = {"rule": "multi-krum", "deadline": 1}, {"aggregation": "none"}
+    result = run(cohort(sites=5), training={"rounds": 1}, simulation=clock, federation=federation, security=security)
+    assert not result.rounds[0]["missing"] and result.rounds[0]["seconds"] == 2000

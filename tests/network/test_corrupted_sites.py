@@ -11,7 +11,13 @@ DVW = "weighting = 'validation'\n[security]\nevaluation = 'plain'\n"
 
 
 def with_restarts(folder, federation, rounds=8):
-    with Federation(write_study(folder, f"[training]\nrounds = {rounds}\n[federation]\n{federation}", TABLE)) as run:
+    with Federation(
+        write_study(
+            folder,
+            f"[training]\nrounds = {rounds}\nlearning_rate = 0.1\nlocal_steps = 100\n[federation]\n{federation}",
+            TABLE,
+        )
+    ) as run:
         run.serve()
         run.join_all(OMP_NUM_THREADS="1")
         run.wait_for("Round 1")

@@ -10,9 +10,6 @@ from msgspec.structs import replace
 
 import hanse
 from hanse.cli.summaries import run_summary
-from hanse.federation.gradient.merit import Merit
-from hanse.federation.gradient.progress import Progress
-from hanse.learning.gradient.server import ServerState
 from hanse.learning.weighting.evidence import Evidence
 from hanse.report import evidence
 from hanse.report.document import document
@@ -103,9 +100,8 @@ def test_no_site_is_cleared_unless_the_sites_were_examined():
     record = replace(with_east_inverted("west"), suspects={})
     assert "No site is suspected" in words(record) and "No site is suspected" in printed(record)
     assert "It missed “east”" in words(record) and "“east” ended with much less weight" in words(record)
-    unexamined = Merit(6, reviewer=object()).notes(Progress(ServerState({}), None))
-    for changed in (replace(record, notes=unexamined), replace(record, failure="It diverged.")):
-        assert "No site is suspected" not in words(changed) and "before the sites were examined" in words(changed)
+    changed = replace(record, is_examined=False)
+    assert "No site is suspected" not in words(changed) and "before the sites were examined" in words(changed)
 
 
 def test_a_clean_site_that_is_named_is_owned_up_to():

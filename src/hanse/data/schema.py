@@ -118,6 +118,12 @@ class Schema(Struct, frozen=True):
         found = [numbers.get(name, Number(name, 0.0, 0.0, 1.0)) for name in self.input_names]
         return np.array([number.center for number in found]), np.array([number.scale for number in found])
 
+    def input_middles(self) -> Floats:
+        """What parts each input of a table in two: a number's mean, or a half for an indicator."""
+        return np.array(
+            [(f.fill - f.center) / f.scale if isinstance(f, Number) else 0.5 for f in self.features for _ in f.names]
+        )
+
     def encode(self, column_named: Callable[[str], Column], rows: int) -> Floats:
         inputs = np.empty((rows, self.input_count), order="F")  # Filled a column at a time.
         start = 0

@@ -1,5 +1,6 @@
 """Which sites are in a sum, as they get ready, fail, drop out and come back."""
 
+import heapq
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,15 @@ from hanse.federation.sites import MissingSiteError
 from hanse.learning.gradient.job import Work
 
 SILENT = "It did not answer before the deadline."
+OUTWEIGHING_PAIR = 0.99  # Of a sum's weight. Each of two sites with so much learns the other's part.
 
 
-def outweighing_site(weights: Mapping[str, float]) -> str | None:
-    heaviest = max(weights, key=weights.__getitem__)
-    return heaviest if weights[heaviest] >= DOMINANT_SHARE * sum(weights.values()) else None
+def outweighing_sites(weights: Mapping[str, float]) -> set[str]:
+    """The one site or the two that a sum would be close to, if any."""
+    heaviest, total = heapq.nlargest(2, weights, key=weights.__getitem__), sum(weights.values())
+    if weights[heaviest[0]] >= DOMINANT_SHARE * total:
+        return {heaviest[0]}
+    return set(heaviest) if sum(weights[name] for name in heaviest) >= OUTWEIGHING_PAIR * total else set()
 
 
 class Attendance:
@@ -62,11 +67,11 @@ class Attendance:
         self.offers = {site: self.offers[site] for site in self._wanted if site in self.offers}
 
     def _lacking(self) -> int:
-        """Beyond the quorum, one more is needed where those missing leave a site to outweigh the rest."""
+        """Beyond the quorum, one more is needed where those missing leave a site or two to outweigh the rest."""
         if len(self.offers) < self._quorum:
             return self._quorum - len(self.offers)
         ready, wanted = ({site: self._invited[site] for site in sites} for sites in (self.offers, self._wanted))
-        return int(outweighing_site(ready) not in (None, outweighing_site(wanted)))
+        return int(not outweighing_sites(ready) <= outweighing_sites(wanted))
 
     def _fault(self) -> HanseError:
         site = next(site for site in self._wanted if site in self.faults)

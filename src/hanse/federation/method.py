@@ -11,7 +11,7 @@ from hanse.federation.holdings import Learner
 from hanse.federation.requests import Program, RoundDone
 from hanse.federation.sites import Sites
 from hanse.learning.coefficients import Coefficient
-from hanse.learning.weighting.evidence import Evidence
+from hanse.learning.weighting.trust import Trust
 
 # Called with a round that has no scores yet, and the model to score if that is due.
 AfterRound = Callable[[RoundDone, Named | None], Program[None]]
@@ -26,7 +26,7 @@ class Fit:
     coefficients: dict[str, Coefficient] | None = None
     notes: list[str] = field(default_factory=list)
     failure: HanseError | None = None  # Why training stopped short. The weights are then the last good ones.
-    suspects: dict[str, Evidence] = field(default_factory=dict)
+    trust: Trust = field(default_factory=Trust)
 
 
 class Method(Protocol):

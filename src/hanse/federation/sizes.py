@@ -22,11 +22,10 @@ def quorum(settings: Settings, invited: int) -> int:
 
 def usual_sum(settings: Settings, site_count: int) -> int:
     """When no site is missing."""
-    if settings.federation.schedule == "async":
+    federation = settings.federation
+    if federation.schedule == "async":
         return buffer_size(settings, site_count)
-    return min(
-        settings.federation.sites_per_round or site_count, settings.federation.evaluators or site_count, site_count
-    )
+    return min(federation.sites_per_round or site_count, federation.evaluators or site_count, site_count)
 
 
 def smallest_sum(settings: Settings, site_count: int) -> int:

@@ -75,7 +75,7 @@ PURPOSES: dict[type[Message], str] = {
     showing.ShowJob: "This site's own model",
     validation.ScoreModels: "How each site's model does on the validation rows",
     reviews.ValidationPeople: "How many validation people each class has, up to five",
-    reviews.ClassRows: "Training rows by class",
+    reviews.Makeup: "Training rows by class, and validation people on each side of each input, up to five",
     reviews.ScoreScales: "How well the model does on the validation rows",
     reviews.ValidationGradient: "The gradient of the model's score on the validation rows",
     reviews.Align: "How this site's rows line up with the pooled validation rows",

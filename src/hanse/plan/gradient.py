@@ -46,18 +46,12 @@ def _recipe(settings: Settings, algorithm: str, schema: Schema) -> Recipe:
     # SCAFFOLD's limit does not depend on the sites' rates, so each can take the largest that is stable for it.
     curvature = _loss_curvature(schema) if model.name == "linear" and model.loss is None else None
     is_self_tuned = algorithm == "scaffold" and curvature is not None and is_untuned and training.optimizer == "auto"
-    learning_rate, fewest_steps = (
-        _rate(training.learning_rate, 0.5 if is_self_tuned else rate, settings),
-        FEWEST_DEFAULT_STEPS,
-    )
-    if settings.federation.weighting == "learned" and model.name == "linear" and learning_rate.falls_over:
-        # It may start again at the verdict, and must then stand in for an exact fit in the rounds that are left.
-        held = verdict_round(training.rounds)
-        learning_rate, fewest_steps = Rate(learning_rate.start, max(training.rounds - held, 1), held), 5 * fewest_steps
+    # Such a model stands in for an exact fit, and a site's own must get far enough to be judged.
+    is_weighed_linear = model.name == "linear" and settings.federation.weighting in ("learned", "validation")
     return Recipe(
         optimizer="adam" if uses_adam and not is_self_tuned else "sgd",
-        learning_rate=learning_rate,
-        fewest_steps=fewest_steps,
+        learning_rate=_local_rate(0.5 if is_self_tuned else rate, settings),
+        fewest_steps=FEWEST_DEFAULT_STEPS * (5 if is_weighed_linear else 1),
         momentum=momentum,
         batch_size=training.batch_size,
         local_epochs=training.local_epochs,
@@ -100,6 +94,14 @@ def _server(settings: Settings, algorithm: str, schema: Schema) -> ServerOptimiz
         default = 3 * _adam_rate(settings, schema)
         return ServerOptimizer("adam" if algorithm == "fedadam" else "yogi", _rate(rate, default, settings), momentum)
     return ServerOptimizer("momentum" if algorithm == "fedavgm" else "average", Rate(rate or 1.0), momentum)
+
+
+def _local_rate(default: float, settings: Settings) -> Rate:
+    training = settings.training
+    if training.learning_rate is None and (settings.model.name, settings.federation.weighting) == ("linear", "learned"):
+        held = verdict_round(training.rounds)  # The model may start again there.
+        return Rate(default, max(training.rounds - held, 1), held)
+    return _rate(training.learning_rate, default, settings)
 
 
 def _rate(given: float | None, default: float, settings: Settings) -> Rate:

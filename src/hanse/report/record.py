@@ -63,6 +63,7 @@ class Record(Struct, frozen=True, kw_only=True):
     notes: list[str]
     disclosure: Disclosure
     suspects: dict[str, Evidence] = {}
+    is_examined: bool = False  # For suspects.
     costs: Costs | None = None
     spread: Spread | None = None  # Only where the sites keep their own metrics.
     failure: str | None = None  # Why training stopped short.

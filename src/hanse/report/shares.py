@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from hanse.federation.gradient.reviews import rows_to_train
+from hanse.federation.gradient.rows import rows_to_train
 from hanse.report.record import Record, Round
 
 

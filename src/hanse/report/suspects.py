@@ -11,7 +11,6 @@ from hanse.report.shares import Shares
 
 NEGLIGIBLE = 0.02  # Of a site's share of the rows.
 NO_PROOF = "This is statistical evidence, not proof: a site whose patients truly differ can look the same."
-_NOT_EXAMINED = "could not be examined"  # In the run's note.
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ def verdict(record: Record) -> str:
         return f"{counted(len(names), 'site')} {are} suspected of having wrong data: {series(names)}.{own}"
     if not looks_for_suspects(record):
         return ""
-    if record.failure is not None or any(_NOT_EXAMINED in note for note in record.notes):
+    if not record.is_examined:
         return "No site is named, but the run may have ended before the sites were examined."
     return "No site is suspected. A small site, or a fault in few rows, can go unnoticed."
 

@@ -1,7 +1,7 @@
 """What was trained and how, in sentences."""
 
 from hanse.federation.costs import Cost
-from hanse.federation.gradient.reviews import trains_on_validation_rows
+from hanse.federation.gradient.rows import trains_on_validation_rows
 from hanse.federation.survey.findings import Findings
 from hanse.names import label_text
 from hanse.report.formatting import counted, percent, quoted, series

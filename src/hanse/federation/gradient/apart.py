@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from hanse.errors import HanseError
-from hanse.federation.attendance import SILENT, outweighing_site
+from hanse.federation.attendance import SILENT, outweighing_sites
 from hanse.federation.gradient.commit import Commit, TrainAlone, has_commit_rule
 from hanse.federation.gradient.progress import Progress, Underway
-from hanse.federation.gradient.reviews import training_rows
+from hanse.federation.gradient.rows import training_rows
 from hanse.federation.gradient.showing import ShowJob
 from hanse.federation.gradient.updates import CHANGE, bits_for, forms_of
 from hanse.federation.gradient.validation import NO_SCORE, Validation
@@ -99,7 +99,7 @@ class Apart:
             if members is None:
                 members, absent = yield from self._members(sites, progress, underway, faults)
             number, weights = underway.commits + 1, mixing.weights(members)
-            if self.validation is not None and len(members) > 1 and outweighing_site(weights):
+            if self.validation is not None and len(members) > 1 and outweighing_sites(weights):
                 weights = spread_out(weights, EFFECTIVE_SITES_OUTWEIGHING_NONE)
             jobs = {name: underway.jobs[name] for name in members}
             counted = {name: underway.last_counted[name] for name in members if name in underway.last_counted}
@@ -137,8 +137,10 @@ class Apart:
                 continue
             if buffer == 1:
                 return ready[:1], done.absent
-            heavy = outweighing_site(mixing.influences(ready)) if self.settings.security.aggregation != "none" else None
-            if heavy is None or heavy == outweighing_site(mixing.influences(list(underway.jobs))):
+            heavy = (
+                outweighing_sites(mixing.influences(ready)) if self.settings.security.aggregation != "none" else None
+            )
+            if not heavy or heavy <= outweighing_sites(mixing.influences(list(underway.jobs))):
                 return sorted(ready), done.absent
             needed = len(ready) + 1
 

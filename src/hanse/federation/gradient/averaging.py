@@ -61,7 +61,7 @@ class Averaging:
         if training.patience and (reason := why_withheld(sites, "validation")):
             raise InputError(f"'training.patience' needs validation rows. {reason}")
         yield from sites.tell(CheckModel(network.signature))
-        merit = yield from merit_for(sites, self.settings, network.schema.target, network.trainable)
+        merit = yield from merit_for(sites, self.settings, network.schema, network.trainable)
         progress, schedule = sites.begin_rounds(self._start()), self._schedule(merit.validation)
         if not self._is_last(progress):
             progress = yield from schedule.begin(sites, progress)
@@ -78,7 +78,7 @@ class Averaging:
 
     def _scored(self, sites: Sites, progress: Progress, merit: Merit, after_round: AfterRound) -> Program[Progress]:
         training = self.settings.training
-        if not progress.round or progress.is_mid_round:
+        if progress.round == progress.reviewed or progress.is_mid_round:
             return progress
         if training.patience:
             progress = yield from self._validated(sites, progress)
@@ -149,7 +149,7 @@ class Averaging:
             coefficients,
             notes,
             failure,
-            progress.trust.suspects,
+            progress.trust,
         )
 
 

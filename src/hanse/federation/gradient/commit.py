@@ -7,7 +7,7 @@ import numpy as np
 from hanse.arrays import Named
 from hanse.errors import ProtocolError
 from hanse.federation.gradient.learner import GradientLearner
-from hanse.federation.gradient.reviews import rows_to_train, trains_on_validation_rows
+from hanse.federation.gradient.rows import rows_to_train, trains_on_validation_rows
 from hanse.federation.gradient.updates import CHANGE, Bits, Form, are_bits_approved, update_fields, with_unsent
 from hanse.federation.holdings import Finished, Holdings
 from hanse.federation.messages import Notice, Question

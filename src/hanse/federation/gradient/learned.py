@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from hanse.arrays import Floats, Named
-from hanse.data.schema import FEWEST_SITES, Target
+from hanse.data.schema import FEWEST_SITES, Schema, Target
 from hanse.errors import InputError
 from hanse.federation.evaluation import why_withheld
 from hanse.federation.gradient import reviews
@@ -43,13 +43,25 @@ def check_validation_rows(sites: Sites, target: Target, weighting: str) -> Progr
 class Reviewer:
     target: Target
     classes: list[int]
-    class_shares: list[float]
-    trainable: Collection[str]
+    trainable: Collection[str] = ()
+    class_shares: list[float] = field(default_factory=list)
+    rare_inputs: list[int] = field(default_factory=list)
+
+    @classmethod
+    def for_reviews(
+        cls, sites: Sites, schema: Schema, classes: list[int], trainable: Collection[str]
+    ) -> Program["Reviewer"]:
+        """An input that few validation people stand out in is blanked, as its gradient would be theirs alone."""
+        totals = yield from sites.sum(reviews.Makeup(schema.target, None, len(schema.input_middles())))
+        rare = np.flatnonzero(totals["sides"].min(axis=0) < sites.fewest_subjects).tolist()
+        return cls(schema.target, classes, trainable, (totals["rows"] / max(totals["rows"].sum(), 1)).tolist(), rare)
 
     def review(self, sites: Sites, trust: Trust, weights: Named, round_number: int) -> Program[Trust]:
         scales = yield from self._scales(sites, weights)
         forms = forms_of({name: weights[name] for name in self.trainable})
-        totals = yield from sites.sum(reviews.ValidationGradient(self.target, None, weights, forms, scales))
+        totals = yield from sites.sum(
+            reviews.ValidationGradient(self.target, None, weights, forms, scales, self.rare_inputs)
+        )
         gradient = {name: np.asarray(totals[reviews.GRADIENT + name], weights[name].dtype) for name in forms}
         replies = yield from sites.tell(reviews.Align(round_number, weights, gradient, self.class_shares))
         alignments = {name: own for name, own in replies.items() if own is not None}
@@ -58,13 +70,14 @@ class Reviewer:
     def verdict(self, sites: Sites, trust: Trust, weights: Named) -> Program[Trust]:
         able = list(sites.rows("validation"))
         trusted = trust.most_trusted(able)
-        counted = None if trusted == able or len(trusted) < FEWEST_SITES else trusted
+        left_out = sites.subjects("validation") - sum(sites.counts[name].subjects["validation"] for name in trusted)
+        counted = None if left_out < sites.fewest_subjects or len(trusted) < FEWEST_SITES else trusted
         classes = (yield from usable_classes(sites, self.target, counted)) if counted else None
         if classes is None:
             counted, classes = None, self.classes
         usual = yield from sites.sum(reviews.Yardstick(self.target, counted, weights, classes))
         replies = yield from sites.tell(reviews.Examine(weights, classes, usual, counted, trust.doubted))
-        return trust.settled({name: own for name, own in replies.items() if own is not None})
+        return trust.settled(replies)
 
     def _scales(self, sites: Sites, weights: Named) -> Program[Floats]:
         """The score is the mean over classes of the logarithm of a class's total, whose gradient divides by it."""

@@ -9,10 +9,10 @@ from statistics import median
 import numpy as np
 from msgspec.structs import replace
 
-from hanse.data.schema import Target
+from hanse.data.schema import Schema, Target
+from hanse.errors import listed
 from hanse.federation.gradient.learned import Reviewer, check_validation_rows
 from hanse.federation.gradient.progress import Progress
-from hanse.federation.gradient.reviews import ClassRows
 from hanse.federation.gradient.validation import Validation, score_for
 from hanse.federation.requests import Program
 from hanse.federation.sites import MissingSiteError, Sites
@@ -36,27 +36,34 @@ class Merit:
     def after_round(self, sites: Sites, progress: Progress) -> Program[Progress]:
         """A review needs every site. One that cannot be held is passed over, and the verdict is tried again."""
         trust, weights, number = progress.trust, progress.server.weights, progress.round
-        if self.reviewer is None or trust.is_settled:
+        is_verdict_due = number >= (verdict_round(self.rounds) if self.validation is None else self.rounds)
+        is_review_due = self.validation is None and is_review_round(number, self.rounds)
+        if self.reviewer is None or trust.is_settled or not (is_verdict_due or is_review_due):
             return progress
         with suppress(MissingSiteError):
-            if self.validation is None and is_review_round(number, self.rounds):
-                trust = yield from self.reviewer.review(sites, trust, weights, number)
-            if self.validation is None and number >= verdict_round(self.rounds):
-                trust = yield from self.reviewer.verdict(sites, trust, weights)
-                if trust.suspects and self.starts_again and number == verdict_round(self.rounds) < self.rounds:
-                    progress = _from_scratch(progress, self.reviewer.target, trust)
-            if self.validation is not None and number == self.rounds:
+            if self.validation is not None:
                 # Scores set the weights here, so the verdict only names sites.
                 middle = median(progress.shares.values())
                 low = [name for name in sites.names if progress.shares.get(name, middle) < 0.9 * middle]
                 verdict = yield from self.reviewer.verdict(sites, Trust.doubting(low), weights)
                 trust = Trust(suspects=verdict.suspects, is_settled=True)
-        return replace(progress, trust=trust)
+            elif is_verdict_due:
+                trust = yield from self.reviewer.verdict(sites, trust, weights)
+                if trust.suspects and self.starts_again and number == verdict_round(self.rounds) < self.rounds:
+                    progress = _from_scratch(progress, self.reviewer.target, trust)
+            else:
+                trust = yield from self.reviewer.review(sites, trust, weights, number)
+        # A review held again could end otherwise, and one round summed under two sets of weights would expose a site.
+        progress = replace(progress, trust=trust, reviewed=number)
+        yield from sites.commit(progress)
+        return progress
 
     def notes(self, progress: Progress) -> list[str]:
-        if self.reviewer is None or progress.trust.is_settled:
-            return []
-        return ["The sites could not be examined for wrong labels, since that takes all of them at once."]
+        trust = progress.trust
+        if self.reviewer is not None and not trust.is_settled:
+            return ["The sites could not be examined for wrong labels, since that takes all of them at once."]
+        lowered = [name for name in trust.doubted if name not in trust.suspects]
+        return [f"The weight of {listed(lowered)} stayed lowered, on evidence too weak to suspect it."] * bool(lowered)
 
 
 def _from_scratch(progress: Progress, target: Target, trust: Trust) -> Progress:
@@ -71,15 +78,12 @@ def _from_scratch(progress: Progress, target: Target, trust: Trust) -> Progress:
     return replace(progress, server=ServerState(weights), control=control, control_weights={}, last_counted={})
 
 
-def merit_for(sites: Sites, settings: Settings, target: Target, trainable: Collection[str]) -> Program[Merit]:
-    weighting, rounds = settings.federation.weighting, settings.training.rounds
+def merit_for(sites: Sites, settings: Settings, schema: Schema, trainable: Collection[str]) -> Program[Merit]:
+    weighting, rounds, target = settings.federation.weighting, settings.training.rounds, schema.target
     if weighting not in ("validation", "learned"):
         return Merit(rounds)
     classes = yield from check_validation_rows(sites, target, weighting)
     if weighting == "validation":
-        return Merit(
-            rounds, Reviewer(target, classes, [], trainable), Validation(settings, score_for(settings, target), classes)
-        )
-    rows = (yield from sites.sum(ClassRows(target, None)))["rows"] if classes else None
-    reviewer = Reviewer(target, classes, [] if rows is None else (rows / rows.sum()).tolist(), trainable)
+        return Merit(rounds, Reviewer(target, classes), Validation(settings, score_for(settings, target), classes))
+    reviewer = yield from Reviewer.for_reviews(sites, schema, classes, trainable)
     return Merit(rounds, reviewer, None, settings.model.name == "linear" and settings.federation.schedule != "async")

@@ -59,6 +59,7 @@ class Progress(Struct, frozen=True):
     scored: Scored | None = None
     control_weights: dict[str, float] = {}  # Each site's weight in the control.
     shrunk: int = 0  # Changes that were beyond the norm bound.
+    reviewed: int = 0  # The last round after which the trust was looked at.
     trust: Trust = field(default_factory=Trust)
 
     def after_round(self, missing: dict[str, str], **changes: object) -> "Progress":

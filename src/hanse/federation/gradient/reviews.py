@@ -1,46 +1,26 @@
 """A site's side of learned weighting, and of the search for evidence against it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from hanse.arrays import Floats, Named
-from hanse.data.cohort import RowCounts
 from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Target
 from hanse.errors import ProtocolError
 from hanse.federation.gradient.learner import GradientLearner
 from hanse.federation.gradient.updates import Form, update_fields
 from hanse.federation.holdings import Holdings
 from hanse.federation.messages import Notice, Question
-from hanse.federation.sites import Sites
 from hanse.learning.weighting import evidence
-from hanse.learning.weighting.trust import Alignment, verdict_round
+from hanse.learning.weighting.trust import Alignment
 from hanse.models.tasks.classification import Classification
 from hanse.secure.encoding import Field, Fields, Kind, NotFiniteError
 from hanse.seeds import generator
-from hanse.study.settings import Settings
 
 GRADIENT = "validation gradient of "
 FEWEST_ROWS_SAMPLED, SHARE_SAMPLED = 512, 0.1
 MARGIN_FOR_FEW_ROWS, MARGIN_FOR_SKEW = 1.5, 0.6
-
-
-def releases_validation_rows(settings: Settings) -> bool:
-    """Once the weights are learned, the validation rows join the training rows, so that none is wasted."""
-    return settings.federation.weighting == "learned"
-
-
-def trains_on_validation_rows(settings: Settings, round_number: int) -> bool:
-    return releases_validation_rows(settings) and round_number > verdict_round(settings.training.rounds)
-
-
-def rows_to_train(settings: Settings, counts: RowCounts) -> int:
-    """They set a site's weight and its steps, from the first round on."""
-    return counts.train + counts.validation * releases_validation_rows(settings)
-
-
-def training_rows(sites: Sites, settings: Settings) -> dict[str, int]:
-    return {name: rows_to_train(settings, sites.counts[name]) for name in sites.rows("train")}
 
 
 def _check_approved(site: Holdings, *weightings: str) -> None:
@@ -89,14 +69,23 @@ class ValidationPeople(OfSomeSites, frozen=True):
         return {"people": np.minimum(rows.subjects.count_by(groups, len(self.target.classes) or 1), FEWEST_SUBJECTS)}
 
 
-class ClassRows(OfSomeSites, frozen=True):
-    """Of the training rows."""
+class Makeup(OfSomeSites, frozen=True):
+    """The training rows by class, and the validation people on each side of a table's inputs, up to five a site."""
+
+    inputs: int
 
     def fields(self) -> Fields:
-        return {"rows": Field(Kind.COUNT, (len(self.target.classes),))}
+        return {"rows": Field(Kind.COUNT, (len(self.target.classes),)), "sides": Field(Kind.COUNT, (2, self.inputs))}
 
     def answer(self, site: Holdings) -> Named:
-        return {"rows": np.bincount(site.prepared.rows.train.targets, minlength=len(self.target.classes))}
+        (train, held_out, _), count = site.prepared.rows, len(self.target.classes)
+        middles = site.prepared.schema.input_middles()
+        columns = (held_out.inputs[:] > middles).T if len(middles) else np.zeros(0, bool)
+        sides = [[held_out.subjects.count(side) for side in (above, ~above)] for above in columns]
+        return {
+            "rows": np.bincount(train.targets, minlength=count) if count else np.zeros(0),
+            "sides": np.minimum(np.reshape(sides, (-1, 2)).T, FEWEST_SUBJECTS),
+        }
 
 
 class Yardstick(OfSomeSites, frozen=True):
@@ -131,6 +120,7 @@ class ValidationGradient(OfSomeSites, frozen=True):
     weights: Named
     forms: dict[str, Form]  # Of the trainable weights.
     scales: Floats
+    rare_inputs: list[int]
 
     def check(self, site: Holdings) -> None:
         _check_approved(site, "learned")
@@ -144,7 +134,11 @@ class ValidationGradient(OfSomeSites, frozen=True):
         from hanse.learning.gradient.alignment import score_gradient
 
         scorer, rows = site.learner(GradientLearner).scorer, site.prepared.rows.validation
-        return {GRADIENT + name: own for name, own in score_gradient(scorer, self.weights, rows, self.scales).items()}
+        if self.rare_inputs:
+            is_kept = ~np.isin(np.arange(site.prepared.schema.input_count), self.rare_inputs)
+            rows = replace(rows, inputs=rows.inputs[:] * is_kept)
+        gradient = score_gradient(scorer, self.weights, rows, self.scales)
+        return {GRADIENT + name: own for name, own in gradient.items()}
 
 
 class Align(Notice[Alignment | None], frozen=True):

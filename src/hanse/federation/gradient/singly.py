@@ -30,25 +30,29 @@ def fault_in(shown: Shown, weights: Named) -> HanseError | None:
     return None
 
 
+def fewest_changes(federation: Federation, invited: int) -> int:
+    """With fewer, the rule would hold against fewer liars than the study says."""
+    if federation.rule == "mean":
+        return 0
+    return min(robust.fewest_sites(federation.rule, _liars(federation, invited)), invited)
+
+
 def combine(
-    federation: Federation, changes: dict[str, Named], sizes: dict[str, float], trainable: Collection[str]
+    federation: Federation, changes: dict[str, Named], invited: dict[str, float], trainable: Collection[str]
 ) -> Combined:
+    """Buffers take the median: no bound suits a variance, and counters would swamp the distances."""
     factors = {site: robust.shrinkage(change, trainable, federation.norm_bound) for site, change in changes.items()}
-    changes = {
-        site: {name: own * factors[site] if name in trainable else own for name, own in change.items()}
-        for site, change in changes.items()
-    }
-    shrunk = sum(factor < 1 for factor in factors.values())
-    if federation.rule != "mean":
-        wanted = max((len(changes) - 1) // 3, 1) if federation.liars is None else federation.liars
-        liars = min(wanted, robust.most_liars(federation.rule, len(changes)))
-        return Combined(*robust.combine(federation.rule, changes, liars), shrunk)
-    # No bound suits a running variance, so buffers take the median.
-    buffers = {
-        site: {name: own for name, own in change.items() if name not in trainable} for site, change in changes.items()
-    }
-    shares = shares_of({site: sizes[site] for site in changes})
-    mean = {
-        name: np.asarray(sum(shares[site] * change[name] for site, change in changes.items())) for name in trainable
-    }
-    return Combined(mean | robust.combine("median", buffers, 0)[0], shares, shrunk)
+    weights = {site: {name: change[name] * factors[site] for name in trainable} for site, change in changes.items()}
+    buffers = {site: {n: own for n, own in change.items() if n not in trainable} for site, change in changes.items()}
+    if federation.rule == "mean":
+        shares = shares_of({site: invited[site] for site in changes})
+        step = {name: np.asarray(sum(shares[site] * own[name] for site, own in weights.items())) for name in trainable}
+    else:
+        step, shares = robust.combine(federation.rule, weights, _liars(federation, len(invited)))
+    return Combined(step | robust.combine("median", buffers, 0)[0], shares, sum(own < 1 for own in factors.values()))
+
+
+def _liars(federation: Federation, invited: int) -> int:
+    """By default a third, less what lets a site or two be late."""
+    most = robust.most_liars(federation.rule, invited)
+    return min(federation.liars or max(min((invited - 1) // 3, most - 1), 1), most)

@@ -13,7 +13,7 @@ from hanse.errors import HanseError
 from hanse.federation.attendance import SILENT
 from hanse.federation.gradient import singly
 from hanse.federation.gradient.progress import Progress, Scored
-from hanse.federation.gradient.reviews import training_rows, trains_on_validation_rows
+from hanse.federation.gradient.rows import training_rows, trains_on_validation_rows
 from hanse.federation.gradient.showing import Shown, TrainAndShow
 from hanse.federation.gradient.train import CONTROL, EMPHASIS, SHRUNK, Train
 from hanse.federation.gradient.updates import CHANGE, bits_for
@@ -47,17 +47,17 @@ class Together:
 
     def round(self, sites: Sites, progress: Progress) -> Program[Progress]:
         rows = training_rows(sites, self.settings)
-        sizes = progress.trust.weights(
-            dict.fromkeys(rows, 1) if self.settings.federation.weighting == "uniform" else rows
-        )
-        invited = self._sampled(list(sizes), progress.round + 1)
-        question = self._question(progress, sizes, {name: rows[name] for name in invited})
+        sizes = dict.fromkeys(rows, 1) if self.settings.federation.weighting == "uniform" else rows
+        invited = self._sampled(list(rows), progress)
+        # The floor on effective sites must hold among those that are invited.
+        weights = progress.trust.weights(sizes) | progress.trust.weights({name: sizes[name] for name in invited})
+        question = self._question(progress, weights, {name: rows[name] for name in invited})
         if needs_single_updates(self.settings):
             progress = yield from self._from_single_changes(sites, progress, question)
         elif self.validation is not None:
             progress = yield from self._by_validation(sites, progress, question, self.validation)
         else:
-            progress = self._from_sum(progress, question, (yield from self._gather(sites, question)), sizes)
+            progress = self._from_sum(progress, question, (yield from self._gather(sites, question)), weights)
         yield from sites.commit(progress)
         return progress
 
@@ -95,7 +95,8 @@ class Together:
         self, sites: Sites, notice: TrainAndShow, fault_in: Callable[[Shown], HanseError | None]
     ) -> Program[tuple[dict[str, Shown], dict[str, str]]]:
         invited = list(notice.train.shares)
-        shown, faults = yield from sites.ask(notice, invited, quorum(self.settings, len(invited)), fault_in)
+        fewest = max(quorum(self.settings, len(invited)), singly.fewest_changes(self.settings.federation, len(invited)))
+        shown, faults = yield from sites.ask(notice, invited, fewest, fault_in)
         return shown, {name: faults[name].cause if name in faults else SILENT for name in invited if name not in shown}
 
     def _from_sum(
@@ -181,9 +182,10 @@ class Together:
             return change
         return {name: own / (for_weights if name in self.trainable else for_buffers) for name, own in change.items()}
 
-    def _sampled(self, names: list[str], number: int) -> list[str]:
+    def _sampled(self, names: list[str], progress: Progress) -> list[str]:
         wanted = self.settings.federation.sites_per_round
         if wanted is None or wanted >= len(names):
             return names
-        chosen = generator(self.settings.seed, "sites", number).choice(len(names), wanted, replace=False)
+        names = progress.trust.most_trusted(names, wanted) if progress.trust.logs else names
+        chosen = generator(self.settings.seed, "sites", progress.round + 1).choice(len(names), wanted, replace=False)
         return [names[index] for index in sorted(chosen)]

@@ -16,6 +16,10 @@ def most_liars(rule: str, sites: int) -> int:
     return max((sites - 3) // 2, 0) if rule == "multi-krum" else (sites - 1) // 2
 
 
+def fewest_sites(rule: str, liars: int) -> int:
+    return 2 * liars + (3 if rule == "multi-krum" else 1)
+
+
 def shrinkage(change: Named, trainable: Collection[str], bound: float | None) -> float:
     """What brings the norm of the trainable weights' change within the bound."""
     if bound is None:

@@ -1,7 +1,8 @@
 """Signs that a site's labels are wrong: how the shared model fares on its rows, against a yardstick.
 
 The yardstick is the totals of other sites' validation rows. Every comparison is for a given target, so a site is not
-blamed for its mix of classes or its range of values.
+blamed for its mix of classes or its range of values. Nor is it for a cohort so alike that the model finds little to
+tell them apart by.
 """
 
 import math
@@ -55,7 +56,7 @@ def total_shapes(target: Target) -> dict[str, tuple[int, ...]]:
     if target.task == "classification":
         return {"rows": (len(target.classes),), "powers": (2, len(target.classes), len(target.classes))}
     if target.task == "survival":
-        return {"pairs": (2,), "events": ()}
+        return {"pairs": (2,), "events": (), "rows": (), "spread": ()}
     return {"rows": (), "targets": (2,), "predictions": (), "spreads": (3,)}
 
 
@@ -66,7 +67,12 @@ def totals(target: Target, classes: list[int], outputs: Floats, rows: Rows) -> N
         probabilities = np.exp(Classification(target).log_probabilities(outputs))
         return {"rows": members.sum(axis=1), "powers": np.array([members @ probabilities, members @ probabilities**2])}
     if target.task == "survival":
-        return {"pairs": concordance_totals(outputs[:, 0], rows.targets)[:2], "events": rows.targets[:, 1].sum()}
+        return {
+            "pairs": concordance_totals(outputs[:, 0], rows.targets)[:2],
+            "events": rows.targets[:, 1].sum(),
+            "rows": np.array(float(len(rows))),
+            "spread": len(rows) * outputs[:, 0].var(),
+        }
     offsets, (truth, predicted) = rows.targets - target.mean, _centred(target, outputs, rows)
     return {
         "rows": np.array(float(len(rows))),
@@ -134,6 +140,7 @@ def _of_classes(target: Target, rows: Rows, own: Named, usual: Named) -> Iterato
     weights /= weights.sum()
     chance = (typical[pooled].sum(axis=0) - typical_hits) / max(pooled.sum() - 1, 1)
     lost = weights @ (typical_hits - hits) / max(weights @ (typical_hits - chance), 1e-9)
+    lost -= max(1 - _decisiveness(own) / _decisiveness(usual), 0.0)
     error = np.sqrt(weights**2 @ np.diag(variances))
     yield _sign("labels", weights @ hits, weights @ typical_hits, error, lost, len(rows))
 
@@ -151,6 +158,13 @@ def _of_classes(target: Target, rows: Rows, own: Named, usual: Named) -> Iterato
         yield Evidence("confusion", means[pair], typical[pair], scores[pair], severity, int(own["rows"][label]), names)
 
 
+def _decisiveness(totals: Named) -> float:
+    """The variance of the probabilities over that of the classes: how well a calibrated model would part them."""
+    count = totals["rows"].sum()
+    mean, square = totals["powers"].sum(axis=1) / count
+    return float(np.sum(square - mean**2) / max(1 - np.sum((totals["rows"] / count) ** 2), 1e-9))
+
+
 def _of_values(target: Target, outputs: Floats, rows: Rows, own: Named, usual: Named) -> Iterator[Evidence]:
     (mean, square), (typical, typical_square) = (t["targets"] / t["rows"] for t in (own, usual))
     slope, typical_slope = (t["spreads"][0] / t["spreads"][1] for t in (own, usual))
@@ -165,7 +179,12 @@ def _of_values(target: Target, outputs: Floats, rows: Rows, own: Named, usual: N
     variance = np.sum((truth * (predicted - slope * truth)) ** 2) / (truth @ truth) ** 2 * len(rows) / (len(rows) - 2)
     variance += max(usual["spreads"][2] / usual["spreads"][1] - typical_slope**2, 0) / usual["rows"]
     if typical_slope > 0 and abs(shift) < NEAREST_OTHER_COHORT * deviation:
-        yield _sign("slope", slope, typical_slope, np.sqrt(variance), 1 - slope / typical_slope, len(rows))
+        # A narrow range of inputs flattens this slope too, but not that of the target on the prediction.
+        reverse, typical_reverse = (t["spreads"][0] / t["spreads"][2] for t in (own, usual))
+        reverse_error = np.linalg.norm(predicted * (truth - reverse * predicted)) / (predicted @ predicted)
+        if typical_reverse - reverse > WEAK * reverse_error:
+            lost = 1 - max(slope / typical_slope, reverse / typical_reverse)
+            yield _sign("slope", slope, typical_slope, np.sqrt(variance), lost, len(rows))
 
 
 def _of_order(outputs: Floats, rows: Rows, usual: Named) -> Iterator[Evidence]:
@@ -175,7 +194,8 @@ def _of_order(outputs: Floats, rows: Rows, usual: Named) -> Iterator[Evidence]:
         own = a / b
         # The jackknife's variance, which few events can understate, or else that of so many uniform ranks.
         variance = max((aa - 2 * own * ab + own**2 * bb) / (b / 2) ** 2, 1 / (12 * events)) + 1 / (12 * usual["events"])
-        yield _sign("order", own, typical, np.sqrt(variance), (typical - own) / (typical - 0.5), len(rows))
+        breadth = min(outputs[:, 0].std() / np.sqrt(usual["spread"] / usual["rows"]), 1.0)
+        yield _sign("order", own, typical, np.sqrt(variance), breadth - (own - 0.5) / (typical - 0.5), len(rows))
 
 
 def _values(target: Target, outputs: Floats) -> Floats:

@@ -47,9 +47,9 @@ class Trust(Struct, frozen=True):
         weights = {name: size * math.exp(self.logs.get(name, 0.0)) for name, size in sizes.items()}
         return spread_out(weights, min(FEWEST_EFFECTIVE_SITES, effective_sites(sizes.values())))
 
-    def most_trusted(self, names: list[str]) -> list[str]:
+    def most_trusted(self, names: list[str], fewest: int = FEWEST_SITES) -> list[str]:
         ranked = sorted(names, key=lambda name: -self.logs.get(name, 0.0))
-        kept = set(ranked[: max(FEWEST_SITES, len(set(names).difference(self.doubted)))])
+        kept = set(ranked[: max(fewest, len(set(names).difference(self.doubted)))])
         return [name for name in names if name in kept]
 
     def reviewed(self, alignments: Mapping[str, Alignment]) -> "Trust":
@@ -63,8 +63,11 @@ class Trust(Struct, frozen=True):
             logs[name] = min(logs.get(name, 0.0) + float(np.clip(STEP * step, -LONGEST_STEP, LONGEST_STEP)), 0.0)
         return Trust({name: log for name, log in logs.items() if log < 0})
 
-    def settled(self, evidence: Mapping[str, Evidence]) -> "Trust":
-        """Doubted sites that confuse the same two classes bear one another out."""
+    def settled(self, replies: Mapping[str, Evidence | None]) -> "Trust":
+        """Doubted sites that confuse the same two classes bear one another out. A silent one is not cleared."""
+        evidence = {name: own for name, own in replies.items() if own is not None}
+        # A target in another unit throws the model so far off that it is no judge of anything else.
+        evidence = {name: own for name, own in evidence.items() if own.kind == "level"} or evidence
         doubted, alike = set(self.doubted), defaultdict(list)
         for name in doubted.intersection(evidence):
             alike[evidence[name].classes or name].append(evidence[name].z)
@@ -76,7 +79,7 @@ class Trust(Struct, frozen=True):
             return max(own.z, sum(peers) / math.sqrt(len(peers))) >= STRONG
 
         suspects = {name: own for name, own in evidence.items() if is_proven(name, own)}
-        unproven = {name: self.logs[name] for name in evidence if name in doubted}
+        unproven = {name: self.logs[name] for name in self.doubted if name in evidence or name not in replies}
         return Trust(unproven | dict.fromkeys(suspects, DROPPED), suspects, is_settled=True)
 
 

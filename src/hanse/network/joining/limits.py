@@ -6,6 +6,7 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from hanse.data.schema import FEWEST_SITES
 from hanse.data.selection import is_used, matches_any
 from hanse.errors import InputError, did_you_mean, listed, located
 from hanse.federation.sizes import usual_sum
@@ -26,6 +27,8 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     def check_study(self, plan: Plan, site_count: int) -> None:
         settings = plan.settings
         smallest_sum = usual_sum(settings, site_count)
+        if settings.federation.weighting in ("learned", "validation"):  # Only the trusted sites may count.
+            smallest_sum = min(smallest_sum, FEWEST_SITES)
         breaches = {
             "its sums are not masked": not (self.allow_unmasked or plan.scheme.hides_single_sites),
             "it runs its own code": not self.allow_code and bool(plan.study.code),

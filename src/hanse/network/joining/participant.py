@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from hanse.errors import HanseError, ProtocolError
 from hanse.federation.gradient.commit import Commit, TrainAlone
+from hanse.federation.gradient.reviews import OfSomeSites
 from hanse.federation.gradient.showing import Shown
 from hanse.federation.gradient.train import Train
 from hanse.federation.messages import ForgottenError, Message, Question, SumRequest, Unlock
@@ -213,6 +214,8 @@ class Participant:
         elif isinstance(message, Train):
             what = f"{what}, round {message.round}"
             self.operator.progress(f"Trained round {message.round} of {self.plan.settings.training.rounds}")
+        if isinstance(message, OfSomeSites) and message.counted is not None:
+            what = f"{what}, in which only {', '.join(message.counted)} count"
         shapes = {name: field.shape for name, field in message.fields().items()}
         brief = shapes if len(shapes) <= 20 else {"arrays": len(shapes)}
         self._question = Entry(what=what, content=brief)
