@@ -17,6 +17,10 @@ STUDIES = {
     "scaffold": MLP + "algorithm = 'scaffold'\n",
     "site intercepts": "[model]\nsite_intercepts = true\nl2 = 0\n",
     "fedadam": MLP + "algorithm = 'fedadam'\npatience = 20\n[security]\naggregation = 'none'\n",
+    "learned, 8 bits": MLP + "[federation]\nweighting = 'learned'\nupdate_bits = 8\n",
+    "validation": MLP + "[federation]\nweighting = 'validation'\n[security]\nevaluation = 'plain'\n",
+    "async": MLP + "[federation]\nschedule = 'async'\nupdate_bits = 8\n",
+    "semi-sync": MLP + "algorithm = 'scaffold'\n[federation]\nschedule = 'semi-sync'\n",
 }
 
 
@@ -43,7 +47,9 @@ def disturbed_run(folder, tables, rng, faults):
                 continue
             done[victim if victim in (COORDINATOR, "network") else "site"] += 1
         run.finish(seconds=180)
-        return done, {run.weights(name) for name in run.processes} == {run.simulated_weights()}
+        # Where the model depends on timing, the parties can only be asked to agree.
+        expected = run.weights() if "schedule" in tables else run.simulated_weights()
+        return done, {run.weights(name) for name in run.processes} == {expected}
 
 
 def main():
@@ -59,7 +65,7 @@ def main():
             done, is_right = disturbed_run(Path(folder), tables, rng, min(10, options.faults - total.total()))
         total, right = total + done, [*right, is_right]
         print(f"{name}: {dict(done)}, {'the right model' if is_right else 'A WRONG MODEL'}", flush=True)
-    print(f"{total.total()} faults {dict(total)}: {sum(right)} of {len(right)} runs ended with the simulation's model")
+    print(f"{total.total()} faults {dict(total)}: {sum(right)} of {len(right)} runs ended with the right model")
     raise SystemExit(not all(right))
 
 

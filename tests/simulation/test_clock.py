@@ -100,10 +100,17 @@ def test_any_cluster_replays_exactly_and_its_accounts_add_up(seed, schedule):
 
 @pytest.mark.parametrize(
     "federation",
-    ["schedule = 'semi-sync'\nupdate_bits = 8", "schedule = 'async'\nupdate_bits = 8\nweighting = 'recency'"],
-    ids=["semi-sync", "async"],
+    [
+        "schedule = 'semi-sync'\nupdate_bits = 8",
+        "schedule = 'async'\nupdate_bits = 8\nweighting = 'recency'",
+        "weighting = 'learned'",
+        "weighting = 'learned'\nschedule = 'async'",
+        "weighting = 'validation'\n[security]\nevaluation = 'plain'",
+        "weighting = 'validation'\nschedule = 'async'\n[security]\nevaluation = 'plain'",
+    ],
+    ids=["semi-sync", "async", "learned", "learned async", "validation", "validation async"],
 )
-@pytest.mark.parametrize("saves", [1, 2, 3])
+@pytest.mark.parametrize("saves", [1, 2, 3, 4])
 def test_an_interrupted_run_ends_with_the_same_model_and_accounts(federation, saves, tmp_path, monkeypatch):
     tables = "[model]\nname = 'mlp'\n[training]\nrounds = 4\n[simulation]\nbaselines = false\n"
     study = write_study(

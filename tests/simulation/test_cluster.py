@@ -84,3 +84,25 @@ def test_a_worker_killed_in_mid_round_costs_only_time(client, tmp_path):
     there = hanse.simulate(own, cluster=client, progress=lambda line: line.startswith("Round 2 ") and flag.touch())
     assert not flag.exists() and not before <= set(client.run(os.getpid).values())
     assert weights_file(there.model) == weights_file(hanse.simulate(own).model)
+
+
+@pytest.mark.parametrize(
+    "federation, security",
+    [
+        ({"schedule": "async", "update_bits": 8}, {}),
+        ({"weighting": "learned"}, {}),
+        ({"weighting": "validation", "schedule": "async"}, {"evaluation": "plain"}),
+        ({"rule": "median", "schedule": "semi-sync"}, {"aggregation": "none"}),
+    ],
+    ids=str,
+)
+def test_other_schedules_and_weightings(client, federation, security):
+    simulation = {
+        "baselines": False,
+        "batch_seconds": [1, 1.7],
+        "corruption": [{"sites": ["s1"], "mode": "flip-labels"}],
+    }
+    tables = {"model": {"name": "mlp"}, "training": {"rounds": 4}, "federation": federation, "security": security}
+    own = study(TABLE, simulation=simulation, **tables)
+    here, there = (hanse.simulate(own, cluster=cluster, batched=False) for cluster in (None, client))
+    assert weights_file(there.model) == weights_file(here.model) and there.costs == here.costs

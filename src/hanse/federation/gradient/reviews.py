@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from hanse.arrays import Floats, Named
+from hanse.arrays import Floats, Named, inner_product
 from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Target
 from hanse.errors import ProtocolError
 from hanse.federation.gradient.learner import GradientLearner
@@ -160,10 +160,7 @@ class Align(Notice[Alignment | None], frozen=True):
         count = min(max(FEWEST_ROWS_SAMPLED, round(SHARE_SAMPLED * len(rows))), len(rows))
         chosen = generator(site.settings.seed, "review", site.name, self.round).permutation(len(rows))[:count]
         own = descent(learner.trainer, learner.scorer, self.weights, rows, chosen)
-        ours, theirs = (
-            np.concatenate([arrays[n].ravel() for n in own], dtype=np.float64) for arrays in (own, self.gradient)
-        )
-        lengths = float(np.linalg.norm(ours) * np.linalg.norm(theirs))
+        lengths = math.sqrt(inner_product(own, own) * inner_product(self.gradient, self.gradient))
         if not 0 < lengths < math.inf:
             return None
         margin = MARGIN_FOR_FEW_ROWS / math.sqrt(count)
@@ -171,7 +168,7 @@ class Align(Notice[Alignment | None], frozen=True):
             shares = np.bincount(rows.targets, minlength=len(self.class_shares)) / len(rows)
             margin += MARGIN_FOR_SKEW * float(np.abs(shares - self.class_shares).sum()) / 2
         # Rounded, since finer figures would say more about the rows and nothing more about the site.
-        return Alignment(round(float(ours @ theirs) / lengths, 2), round(margin, 2))
+        return Alignment(round(inner_product(own, self.gradient) / lengths, 2), round(margin, 2))
 
 
 class Examine(Notice[evidence.Evidence | None], frozen=True):

@@ -141,7 +141,7 @@ class Train(Question, frozen=True):
             factor = shrinkage(trained.change, trainable, self.norm_bound)
             stretch, answer[SHRUNK] = stretch * factor, np.array(factor < 1, np.int64)
         if trained.start_loss is not None:
-            moved = [trained.change[name] for name in trainable]
+            moved = {name: trained.change[name] for name in trainable}
             step_size = rate * reach if learner.recipe.optimizer == "sgd" else None
             emphasis, damping = emphasis_and_damping(self.fairness, trained.start_loss, moved, step_size)
             answer[EMPHASIS], state[EMPHASIS] = share * np.array([emphasis, damping]), np.array(emphasis)

@@ -1,20 +1,15 @@
 """q-FedAvg (Li et al., 2020), which minimises the sites' losses to the power q + 1."""
 
 import math
-from collections.abc import Iterable
 
-import numpy as np
-
-from hanse.arrays import Array
+from hanse.arrays import Named, inner_product
 from hanse.errors import InputError
 from hanse.secure.encoding import NotFiniteError
 
 LEAST_EMPHASIS, MOST_EMPHASIS = 1e-30, 1e30  # What a float32 change can be multiplied by.
 
 
-def emphasis_and_damping(
-    q: float, loss: float, change: Iterable[Array], step_size: float | None
-) -> tuple[float, float]:
+def emphasis_and_damping(q: float, loss: float, change: Named, step_size: float | None) -> tuple[float, float]:
     """A site's F^q, and its h / L. The step is the sum of F^q times the change, over the sum of h / L.
 
     L is one over the size of the one gradient step that the local steps amount to. L times the squared change is then
@@ -26,5 +21,5 @@ def emphasis_and_damping(
     loss = max(loss, LEAST_EMPHASIS ** (1 / max(q, 1)))
     if not q * math.log(loss) < math.log(MOST_EMPHASIS):  # Written so that NaN fails too.
         raise NotFiniteError("The loss is not finite, or too large to raise to the power 'federation.fairness'.")
-    fall = 0.0 if step_size is None else sum(float(np.vdot(own, own)) for own in change) / step_size
+    fall = 0.0 if step_size is None else inner_product(change, change) / step_size
     return loss**q, loss**q * (1 + q * min(fall / loss, 1.0))

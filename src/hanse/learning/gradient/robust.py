@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from hanse.arrays import Array, Floats, Named
+from hanse.arrays import Array, Floats, Named, inner_product
 
 
 def most_liars(rule: str, sites: int) -> int:
@@ -24,7 +24,7 @@ def shrinkage(change: Named, trainable: Collection[str], bound: float | None) ->
     """What brings the norm of the trainable weights' change within the bound."""
     if bound is None:
         return 1.0
-    norm = math.sqrt(sum(float(np.square(change[name], dtype=np.float64).sum()) for name in trainable))
+    norm = math.sqrt(inner_product({name: change[name] for name in trainable}, change))
     return bound / max(norm, bound)
 
 
