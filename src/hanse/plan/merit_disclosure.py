@@ -39,7 +39,7 @@ def additions(settings: Settings) -> Additions:
         )
     if federation.weighting == "learned":
         more.sums.append(
-            "To learn the weights, in up to four reviews: the model's score on the validation rows, by class, and its "
+            "To learn the weights, in up to three reviews: the model's score on the validation rows, by class, and its "
             "gradient. Once, the training rows by class, and the validation people above and below each input's "
             "middle, up to five a site."
         )

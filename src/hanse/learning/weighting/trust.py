@@ -17,7 +17,7 @@ from hanse.data.schema import FEWEST_SITES
 from hanse.learning.weighting.evidence import STRONG, Evidence
 from hanse.learning.weighting.floors import FEWEST_EFFECTIVE_SITES, effective_sites, spread_out
 
-REVIEWS_AT = (0.1, 0.2, 0.4, 0.7)  # Shares of the rounds before the verdict.
+REVIEWS_AT = (0.1, 0.2, 0.5)  # Shares of the rounds before the verdict.
 USUAL_GAP = 0.15  # In the cosine, between two honest sites beyond their margins.
 STEP, LONGEST_STEP = 8.0, 2.3  # In the logarithm of a weight.
 DOUBTED, DROPPED = math.log(0.5), math.log(1e-6)
