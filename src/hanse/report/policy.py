@@ -14,8 +14,8 @@ _WEIGHTINGS = {
     "model counts. Its size plays no part.",
     "staleness": "By staleness (FedAsync): each update pulls the shared model part of the way towards the site's, "
     "and less so the more updates came in while that site was training.",
-    "learned": "Learned. Each site starts with its share of the rows, and holds out some for validation. In up to three "
-    "reviews in the first half of the rounds, a site whose gradient pulls against that of all validation rows is "
+    "learned": "Learned. Each site starts with its share of the rows, and holds out some for validation. In up to "
+    "three reviews in the first half of the rounds, a site whose gradient pulls against that of all validation rows is "
     "doubted and loses weight. At half time, each site's rows are held against the trusted sites' validation rows. On "
     "strong evidence it is named and its weight goes to about zero, on weak evidence it keeps its lowered weight, and "
     "otherwise it gets all its weight back. The validation rows are then trained on. Weight always stays spread over "
