@@ -71,6 +71,20 @@ def run(*arguments, **tables):
     return hanse.simulate(study(*arguments, **tables))
 
 
+def spoil_changes(monkeypatch, rows, spoil):
+    """At the site with so many training rows, where it trains on its own."""
+    from hanse.learning.gradient.trainer import Trainer  # Here, since torch is slow to import.
+
+    train = Trainer.train
+
+    def spoilt(trainer, job, *others):
+        done = train(trainer, job, *others)
+        done.change["weight"] = spoil(done.change["weight"]) if len(job.rows) == rows else done.change["weight"]
+        return done
+
+    monkeypatch.setattr(Trainer, "train", spoilt)
+
+
 def weights_file(model):
     with tempfile.TemporaryDirectory() as folder:
         model.save(folder)

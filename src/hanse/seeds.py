@@ -13,3 +13,9 @@ def derive_seed(seed: int, *purpose: str | int) -> int:
 
 def generator(seed: int, *purpose: str | int) -> np.random.Generator:
     return np.random.default_rng(derive_seed(seed, *purpose))
+
+
+def drawn(names: list[str], count: int, seed: int, *purpose: str | int) -> list[str]:
+    """So many of the names, in their order."""
+    chosen = generator(seed, *purpose).choice(len(names), count, replace=False)
+    return [names[index] for index in sorted(chosen)]

@@ -28,7 +28,7 @@ from hanse.simulation.engine import load_holdings
 from hanse.study.settings import Federation
 from tests.federation.test_dropouts import Faulty
 from tests.federation.test_unequal_sites import descend, logistic_sites
-from tests.support import cohort, run, study, surveyed, watch
+from tests.support import cohort, run, spoil_changes, study, surveyed, watch
 
 LEARNED = {"federation": {"weighting": "learned"}}
 PLAIN = {"evaluation": "plain"}
@@ -428,14 +428,7 @@ def test_two_sites_that_send_the_opposite_of_their_change_do_little_harm(federat
 
 @pytest.mark.parametrize("spoil", [lambda change: change * np.nan, lambda change: change[:, 1:]], ids=["nan", "shape"])
 def test_a_malformed_single_update_is_named_and_left_out(spoil, monkeypatch):
-    train, rows = Trainer.train, np.sum((TABLE.site == "s2") & (TABLE.fold == "train"))
-
-    def spoilt(trainer, job):
-        done = train(trainer, job)
-        done.change["weight"] = spoil(done.change["weight"]) if len(job.rows) == rows else done.change["weight"]
-        return done
-
-    monkeypatch.setattr(Trainer, "train", spoilt)
+    spoil_changes(monkeypatch, np.sum((TABLE.site == "s2") & (TABLE.fold == "train")), spoil)
     result = run(TABLE, training={"rounds": 3}, federation={"rule": "median"}, security={"aggregation": "none"})
     assert result.notes[-1].startswith("Site s2 was left out of 3 rounds. Its change") and result.metrics["auc"] > 0.65
 

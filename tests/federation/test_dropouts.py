@@ -28,7 +28,7 @@ from hanse.federation.survey.numbers import Totals
 from hanse.federation.survey.target import KeepClasses
 from hanse.learning.gradient.trainer import Trainer
 from hanse.secure.interface import Collector
-from tests.support import cohort, plan_and_sites, run, study, surveyed
+from tests.support import cohort, plan_and_sites, run, spoil_changes, study, surveyed
 
 TABLE = cohort(300, sites=5)
 TRAINING = {"algorithm": "scaffold", "rounds": 3, "local_steps": 2, "learning_rate": 0.1}
@@ -228,14 +228,7 @@ def test_no_mix_of_late_sites_and_restarts_opens_two_sums_of_one_round(seed):
 @pytest.mark.parametrize("aggregation", ["masked", "none"])
 @pytest.mark.parametrize("spoil", [lambda change: change * np.nan, lambda change: change[:, 1:]], ids=["nan", "shape"])
 def test_a_site_with_a_bad_update_is_named_and_left_out(aggregation, spoil, monkeypatch):
-    train, rows = Trainer.train, np.sum((TABLE.site == "s2") & (TABLE.fold == "train"))
-
-    def spoilt(trainer, job):
-        done = train(trainer, job)
-        done.change["weight"] = spoil(done.change["weight"]) if len(job.rows) == rows else done.change["weight"]
-        return done
-
-    monkeypatch.setattr(Trainer, "train", spoilt)
+    spoil_changes(monkeypatch, np.sum((TABLE.site == "s2") & (TABLE.fold == "train")), spoil)
     spoilt_study = study(TABLE, training={"algorithm": "fedavg", "rounds": 5}, security={"aggregation": aggregation})
     result = hanse.simulate(spoilt_study, batched=False)
     assert result.notes[-1].startswith("Site s2 was left out of 5 rounds. 'change of weight'")

@@ -1,7 +1,7 @@
 """Which sites are in a sum, as they get ready, fail, drop out and come back."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from hanse.data.schema import DOMINANT_SHARE
@@ -21,6 +21,10 @@ def outweighing_sites(weights: Mapping[str, float]) -> set[str]:
     if weights[heaviest[0]] >= DOMINANT_SHARE * total:
         return {heaviest[0]}
     return set(heaviest) if sum(weights[name] for name in heaviest) >= OUTWEIGHING_PAIR * total else set()
+
+
+def why_missing(absent: Iterable[str], faults: Mapping[str, HanseError]) -> dict[str, str]:
+    return {site: faults[site].cause if site in faults else SILENT for site in absent}
 
 
 class Attendance:
@@ -99,5 +103,4 @@ class Attendance:
         return {site: reply for site, reply in replies.items() if not isinstance(reply, HanseError)}
 
     def missing(self) -> dict[str, str]:
-        absent = [site for site in self._invited if site not in self.offers]
-        return {site: self.faults[site].cause if site in self.faults else SILENT for site in absent}
+        return why_missing((site for site in self._invited if site not in self.offers), self.faults)

@@ -20,6 +20,13 @@ SHARE_STEPS = 1 << 20  # People are counted in these fractions, as one's rows ma
 ROWS_PER_FIRST_BIN = 4
 
 
+def finite_outputs(site: Holdings, weights: Named, rows: Rows) -> Floats:
+    outputs = site.prepared.learner.outputs(weights, rows)
+    if not np.isfinite(outputs).all():
+        raise NotFiniteError("The model's outputs are not finite.")
+    return outputs
+
+
 class AboutOutputs(Question, frozen=True):
     weights: Named
     part: Part
@@ -31,10 +38,7 @@ class AboutOutputs(Question, frozen=True):
 
     def outputs(self, site: Holdings) -> tuple[Floats, Rows]:
         rows = site.prepared.rows[self.part]
-        outputs = site.prepared.learner.outputs(self.weights, rows)
-        if not np.isfinite(outputs).all():
-            raise NotFiniteError("The model's outputs are not finite.")
-        return outputs, rows
+        return finite_outputs(site, self.weights, rows), rows
 
 
 class ScoreMoments(AboutOutputs, frozen=True):

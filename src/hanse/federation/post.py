@@ -2,6 +2,7 @@
 
 import hmac
 import os
+from abc import ABC, abstractmethod
 from typing import Protocol
 
 import msgspec
@@ -21,7 +22,7 @@ class Post(Protocol):
     def unseal(self, sender: str, sealed: bytes) -> bytes: ...
 
 
-class SealedLetters:
+class SealedLetters(ABC):
     """Under a key for each sender and recipient."""
 
     _site: str
@@ -36,8 +37,8 @@ class SealedLetters:
         except (InvalidTag, ValueError) as error:
             raise ProtocolError(f"A letter from site {sender} was altered, or was not sealed with its key.") from error
 
-    def _key_for(self, sender: str, recipient: str) -> bytes:
-        raise NotImplementedError
+    @abstractmethod
+    def _key_for(self, sender: str, recipient: str) -> bytes: ...
 
 
 class InOneProcess(SealedLetters):

@@ -47,7 +47,7 @@ def _recipe(settings: Settings, algorithm: str, schema: Schema) -> Recipe:
     curvature = _loss_curvature(schema) if model.name == "linear" and model.loss is None else None
     is_self_tuned = algorithm == "scaffold" and curvature is not None and is_untuned and training.optimizer == "auto"
     # Such a model stands in for an exact fit, and a site's own must get far enough to be judged.
-    is_weighed_linear = model.name == "linear" and settings.federation.weighting in ("learned", "validation")
+    is_weighed_linear = model.name == "linear" and settings.federation.weighs_on_validation_rows
     return Recipe(
         optimizer="adam" if uses_adam and not is_self_tuned else "sgd",
         learning_rate=_local_rate(0.5 if is_self_tuned else rate, settings),

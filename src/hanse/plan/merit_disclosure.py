@@ -25,7 +25,7 @@ class Additions(NamedTuple):
 
 def additions(settings: Settings) -> Additions:
     federation, more = settings.federation, Additions([], [], [], [])
-    if federation.weighting in ("learned", "validation"):
+    if federation.weighs_on_validation_rows:
         more.sums.append(_YARDSTICK)
         more.coordinator.append(_EVIDENCE)
         more.sites.append(

@@ -10,7 +10,7 @@ from hanse.study.settings import Federation, Settings, Simulation
 def check_weighting(settings: Settings) -> None:
     federation, security = settings.federation, settings.security
     weighting, rule, is_single = federation.weighting, federation.rule, needs_single_updates(settings)
-    by_merit = weighting in ("validation", "learned")
+    by_merit = federation.weighs_on_validation_rows
     single = f"The rule '{rule}'" if rule != "mean" else "A norm bound on unmasked changes"
     refuse_first(
         {

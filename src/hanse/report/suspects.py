@@ -27,7 +27,7 @@ class Suspect:
 
 
 def looks_for_suspects(record: Record) -> bool:
-    return record.settings.federation.weighting in ("learned", "validation")
+    return record.settings.federation.weighs_on_validation_rows
 
 
 def suspects(record: Record) -> list[Suspect]:

@@ -132,7 +132,7 @@ def baselines(
 def _as_usual(site: Holdings) -> Split[Rows]:
     """A baseline has no use for the rows that were held out to weigh sites, but to train on them."""
     rows, settings = site.prepared.rows, site.settings
-    is_spare = settings.federation.weighting in ("validation", "learned")
+    is_spare = settings.federation.weighs_on_validation_rows
     return replace(rows, train=site.prepared.with_validation_rows) if is_spare else rows
 
 

@@ -160,6 +160,10 @@ class Federation(Section, frozen=True, kw_only=True):
     quorum: Count | None = None
     deadline: Positive = 600.0
 
+    @property
+    def weighs_on_validation_rows(self) -> bool:
+        return self.weighting in ("validation", "learned")
+
 
 class Security(Section, frozen=True, kw_only=True):
     aggregation: Literal["masked", "none"] = "masked"

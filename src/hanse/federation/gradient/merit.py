@@ -23,7 +23,7 @@ from hanse.study.settings import Settings
 
 def weighs_by_merit(settings: Settings) -> bool:
     federation = settings.federation
-    return federation.weighting in ("validation", "learned") or federation.rule != "mean" or bool(federation.norm_bound)
+    return federation.weighs_on_validation_rows or federation.rule != "mean" or bool(federation.norm_bound)
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _from_scratch(progress: Progress, target: Target, trust: Trust) -> Progress:
 
 def merit_for(sites: Sites, settings: Settings, schema: Schema, trainable: Collection[str]) -> Program[Merit]:
     weighting, rounds, target = settings.federation.weighting, settings.training.rounds, schema.target
-    if weighting not in ("validation", "learned"):
+    if not settings.federation.weighs_on_validation_rows:
         return Merit(rounds)
     classes = yield from check_validation_rows(sites, target, weighting)
     if weighting == "validation":

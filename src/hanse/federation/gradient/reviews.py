@@ -8,6 +8,7 @@ import numpy as np
 from hanse.arrays import Floats, Named, inner_product
 from hanse.data.schema import FEWEST_SITES, FEWEST_SUBJECTS, Target
 from hanse.errors import ProtocolError
+from hanse.federation.class_scores import finite_outputs
 from hanse.federation.gradient.learner import GradientLearner
 from hanse.federation.gradient.updates import Form, update_fields
 from hanse.federation.holdings import Holdings
@@ -15,7 +16,7 @@ from hanse.federation.messages import Notice, Question
 from hanse.learning.weighting import evidence
 from hanse.learning.weighting.trust import Alignment
 from hanse.models.tasks.classification import Classification
-from hanse.secure.encoding import Field, Fields, Kind, NotFiniteError
+from hanse.secure.encoding import Field, Fields, Kind
 from hanse.seeds import generator
 
 GRADIENT = "validation gradient of "
@@ -26,13 +27,6 @@ MARGIN_FOR_FEW_ROWS, MARGIN_FOR_SKEW = 1.5, 0.6
 def _check_approved(site: Holdings, *weightings: str) -> None:
     if site.settings.federation.weighting not in weightings:
         raise ProtocolError("The approved study does not weigh sites in this way.")
-
-
-def _outputs(site: Holdings, weights: Named) -> Floats:
-    outputs = site.prepared.learner.outputs(weights, site.prepared.rows.validation)
-    if not np.isfinite(outputs).all():
-        raise NotFiniteError("The model's outputs are not finite.")
-    return outputs
 
 
 class OfSomeSites(Question, frozen=True):
@@ -96,7 +90,8 @@ class Yardstick(OfSomeSites, frozen=True):
         return {name: Field(Kind.SCALED, shape, 1024.0) for name, shape in evidence.total_shapes(self.target).items()}
 
     def part(self, site: Holdings) -> Named:
-        return evidence.totals(self.target, self.classes, _outputs(site, self.weights), site.prepared.rows.validation)
+        rows = site.prepared.rows.validation
+        return evidence.totals(self.target, self.classes, finite_outputs(site, self.weights, rows), rows)
 
 
 class ScoreScales(OfSomeSites, frozen=True):
@@ -109,7 +104,8 @@ class ScoreScales(OfSomeSites, frozen=True):
         return {"totals": Field(Kind.EXACT, (len(self.classes) or 1,))}
 
     def part(self, site: Holdings) -> Named:
-        rows, outputs = site.prepared.rows.validation, _outputs(site, self.weights)
+        rows = site.prepared.rows.validation
+        outputs = finite_outputs(site, self.weights, rows)
         if not self.classes:
             return {"totals": evidence.log_errors(self.target, outputs, rows).sum(keepdims=True)}
         logs = Classification(self.target).log_probabilities(outputs)[np.arange(len(rows)), rows.targets]

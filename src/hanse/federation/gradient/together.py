@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from hanse.arrays import Named
 from hanse.errors import HanseError
-from hanse.federation.attendance import SILENT
+from hanse.federation.attendance import why_missing
 from hanse.federation.gradient import singly
 from hanse.federation.gradient.progress import Progress, Scored
 from hanse.federation.gradient.rows import training_rows, trains_on_validation_rows
@@ -28,7 +28,7 @@ from hanse.learning.gradient.recipe import Recipe
 from hanse.learning.gradient.server import ServerOptimizer
 from hanse.learning.weighting.floors import FEWEST_EFFECTIVE_SITES, spread_out
 from hanse.secure.encoding import NotFiniteError
-from hanse.seeds import generator
+from hanse.seeds import drawn
 from hanse.study.settings import Settings
 
 
@@ -97,7 +97,7 @@ class Together:
         invited = list(notice.train.shares)
         fewest = max(quorum(self.settings, len(invited)), singly.fewest_changes(self.settings.federation, len(invited)))
         shown, faults = yield from sites.ask(notice, invited, fewest, fault_in)
-        return shown, {name: faults[name].cause if name in faults else SILENT for name in invited if name not in shown}
+        return shown, why_missing((name for name in invited if name not in shown), faults)
 
     def _from_sum(
         self, progress: Progress, question: Train, gathered: Gathered, sizes: Mapping[str, float]
@@ -187,5 +187,4 @@ class Together:
         if wanted is None or wanted >= len(names):
             return names
         names = progress.trust.most_trusted(names, wanted) if progress.trust.logs else names
-        chosen = generator(self.settings.seed, "sites", progress.round + 1).choice(len(names), wanted, replace=False)
-        return [names[index] for index in sorted(chosen)]
+        return drawn(names, wanted, self.settings.seed, "sites", progress.round + 1)

@@ -8,6 +8,7 @@ import numpy as np
 from hanse.arrays import Named
 from hanse.data.schema import FEWEST_SUBJECTS, Target
 from hanse.errors import InputError, ProtocolError
+from hanse.federation.gradient.learner import GradientLearner
 from hanse.federation.gradient.parcels import Parcel, unpack
 from hanse.federation.gradient.showing import Shown
 from hanse.federation.holdings import Holdings
@@ -16,8 +17,9 @@ from hanse.federation.requests import Program
 from hanse.federation.sites import Sites
 from hanse.federation.sizes import quorum
 from hanse.learning.weighting import scores
+from hanse.models.tasks import task_for
 from hanse.secure.encoding import Field, Fields, Kind
-from hanse.seeds import generator
+from hanse.seeds import drawn
 from hanse.study.settings import Settings
 
 NO_SCORE = "Its model's score on the validation rows was zero, or undefined."
@@ -47,6 +49,7 @@ class ScoreModels(Question, frozen=True):
         )
         if not (is_implied and set(self.classes) <= set(range(len(target.classes)))):
             raise ProtocolError("The approved study has no such scoring.")
+        site.learner(GradientLearner).check_weights(self.weights)
 
     def fields(self) -> Fields:
         shape = (len(self.parcels), 2, scores.columns(self.score, self.classes))
@@ -57,7 +60,7 @@ class ScoreModels(Question, frozen=True):
         rows, target = prepared.rows.validation, prepared.schema.target
         if not len(rows):
             return {"counts": counts}
-        broken = np.full_like(prepared.learner.outputs(self.weights, rows), np.nan)
+        broken = np.full((len(rows), task_for(target).outputs), np.nan)
         for place, (sender, parcel) in enumerate(self.parcels.items()):
             model = unpack(site, sender, parcel, self.weights, self.turn)
             outputs = broken if model is None else prepared.learner.outputs(model, rows)
@@ -77,8 +80,7 @@ class Validation:
         able = [name for name, counts in sites.counts.items() if counts.subjects["validation"] >= FEWEST_SUBJECTS]
         if wanted is None or wanted > len(able):
             return sites.names
-        chosen = generator(self.settings.seed, "evaluators", turn).choice(len(able), wanted, replace=False)
-        return [able[index] for index in sorted(chosen)]
+        return drawn(able, wanted, self.settings.seed, "evaluators", turn)
 
     def scores(self, sites: Sites, turn: int, shown: Mapping[str, Shown], weights: Named) -> Program[dict[str, float]]:
         parcels = {name: own.parcel for name, own in shown.items() if own.parcel is not None}

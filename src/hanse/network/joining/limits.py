@@ -27,7 +27,7 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     def check_study(self, plan: Plan, site_count: int) -> None:
         settings = plan.settings
         smallest_sum = usual_sum(settings, site_count)
-        if settings.federation.weighting in ("learned", "validation"):  # Only the trusted sites may count.
+        if settings.federation.weighs_on_validation_rows:  # Only the trusted sites may count.
             smallest_sum = min(smallest_sum, FEWEST_SITES)
         breaches = {
             "its sums are not masked": not (self.allow_unmasked or plan.scheme.hides_single_sites),
